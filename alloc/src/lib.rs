@@ -1,0 +1,1 @@
+//! The size-class allocator of greenlane.

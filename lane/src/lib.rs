@@ -1,0 +1,1 @@
+//! Thread identities that move with greenlane's tasks.

@@ -1,0 +1,1 @@
+//! Descriptor readiness over epoll for greenlane.

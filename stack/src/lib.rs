@@ -1,0 +1,1 @@
+//! Guarded stacks, segments and continuations for greenlane.

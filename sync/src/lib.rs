@@ -1,0 +1,1 @@
+//! Locks, channels and cancellation for greenlane.
