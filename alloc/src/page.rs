@@ -1,0 +1,290 @@
+//! Pages: spans cut into blocks of one class, each with a list that any thread can return to.
+//!
+//! The list is made of *bundles*. A bundle is a free block that holds the positions of several
+//! others, so returning or fetching a batch touches few of its blocks, which are likely to be in
+//! another core's cache:
+//!
+//! ```text
+//! | next bundle | count | position | position | ...      16 bits each
+//! ```
+
+use std::mem::MaybeUninit;
+use std::ptr::NonNull;
+#[cfg(not(all(test, loom)))]
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+#[cfg(all(test, loom))]
+use loom::sync::atomic::AtomicU64;
+
+use crate::Block;
+use crate::class::{Class, GRAIN};
+use crate::list::{Link, Linked};
+use crate::region::SLICE;
+
+/// The offset of a block in its page, in grains.
+type Position = u16;
+const END: Position = Position::MAX;
+
+/// The words of a bundle.
+const NEXT: usize = 0;
+const COUNT: usize = 1;
+const MEMBERS: usize = 2;
+
+/// A page's free blocks, packed into one atomic word.
+#[derive(Clone, Copy)]
+struct Stock {
+    first: Position,
+    /// All of them, the untouched included.
+    count: u16,
+    /// Blocks at the end of the page that have never been handed out, and are in no bundle.
+    untouched: u16,
+}
+
+impl Stock {
+    const NONE: Stock = Stock { first: END, count: 0, untouched: 0 };
+
+    fn pack(self) -> u64 {
+        u64::from(self.first) | u64::from(self.count) << 16 | u64::from(self.untouched) << 32
+    }
+
+    fn unpack(word: u64) -> Stock {
+        Stock { first: word as u16, count: (word >> 16) as u16, untouched: (word >> 32) as u16 }
+    }
+}
+
+/// How much of a page is free.
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub(crate) enum Vacancy {
+    None,
+    Some,
+    All,
+}
+
+/// On a cache line of its own, since different threads work on neighbouring pages.
+#[repr(align(64))]
+pub(crate) struct Page {
+    stock: AtomicU64,
+    /// Guarded by the shard's lock.
+    link: Link<Page>,
+    start: Block,
+    size: u32,
+    capacity: u16,
+    class: Class,
+    slices: u8,
+    shard: u8,
+}
+
+impl Linked for Page {
+    fn link(&self) -> &Link<Page> {
+        &self.link
+    }
+}
+
+impl Page {
+    /// A page of `slices` slices at `start`, whose blocks are all out: see [`Supply::whole`].
+    pub(crate) fn new(start: Block, slices: usize, class: Class, shard: usize) -> Page {
+        Page {
+            stock: AtomicU64::new(Stock::NONE.pack()),
+            link: Link::new(),
+            start,
+            size: class.size() as u32,
+            capacity: (slices * SLICE / class.size()) as u16,
+            class,
+            slices: slices as u8,
+            shard: shard as u8,
+        }
+    }
+
+    pub(crate) fn start(&self) -> Block {
+        self.start
+    }
+
+    pub(crate) fn slices(&self) -> usize {
+        self.slices.into()
+    }
+
+    pub(crate) fn class(&self) -> Class {
+        self.class
+    }
+
+    pub(crate) fn shard(&self) -> usize {
+        self.shard.into()
+    }
+
+    /// How many of `blocks`, from the first on, are in this page.
+    pub(crate) fn leading(&self, blocks: &[Block]) -> usize {
+        let (start, length) = (self.start.addr().get(), self.slices() * SLICE);
+        blocks.iter().take_while(|block| block.addr().get().wrapping_sub(start) < length).count()
+    }
+
+    fn vacancy(&self, count: u16) -> Vacancy {
+        debug_assert!(count <= self.capacity, "a block was freed twice");
+        match count {
+            0 => Vacancy::None,
+            _ if count < self.capacity => Vacancy::Some,
+            _ => Vacancy::All,
+        }
+    }
+
+    /// Takes every free block.
+    pub(crate) fn take(&'static self) -> Supply {
+        // Acquire pairs with the release in `Parcel::deliver`, for the bundles and for all that was
+        // done with the blocks before they were freed.
+        let stock = Stock::unpack(self.stock.swap(Stock::NONE.pack(), Acquire));
+        Supply { page: self, first: stock.first, untouched: stock.untouched }
+    }
+}
+
+/// Blocks on their way back to their page, which they keep alive.
+pub(crate) struct Parcel {
+    page: &'static Page,
+    contents: Stock,
+    /// The `NEXT` word of the last bundle.
+    tail: Option<NonNull<Position>>,
+}
+
+impl Parcel {
+    /// # Safety
+    ///
+    /// `blocks` are distinct blocks of `page`, at least one, which the caller gives up.
+    #[inline]
+    pub(crate) unsafe fn new(page: &'static Page, blocks: &[Block]) -> Parcel {
+        let start = page.start.addr().get();
+        let position = |block: &Block| ((block.addr().get() - start) / GRAIN) as Position;
+        let mut first = END;
+        for bundle in blocks.chunks(page.size as usize / size_of::<Position>() - MEMBERS + 1) {
+            let (words, members) = (bundle[0].cast::<Position>(), &bundle[1..]);
+            // SAFETY: the first block is ours, and the chunk is no longer than it can describe.
+            unsafe {
+                words.add(NEXT).write(first);
+                words.add(COUNT).write(members.len() as u16);
+                for (index, member) in members.iter().enumerate() {
+                    words.add(MEMBERS + index).write(position(member));
+                }
+            }
+            first = position(&bundle[0]);
+        }
+        let contents = Stock { first, count: blocks.len() as u16, untouched: 0 };
+        Parcel { page, contents, tail: Some(blocks[0].cast()) }
+    }
+
+    pub(crate) fn page(&self) -> &'static Page {
+        self.page
+    }
+
+    /// Adds the blocks to the page, and returns its vacancy before and after, if `allowed` accepts
+    /// those. Otherwise the parcel comes back.
+    #[inline]
+    pub(crate) fn deliver(
+        self,
+        allowed: impl Fn(Vacancy, Vacancy) -> bool,
+    ) -> Result<(Vacancy, Vacancy), Parcel> {
+        // Relaxed: the exchange checks it, and the bundles already there are not read.
+        let mut word = self.page.stock.load(Relaxed);
+        loop {
+            let stock = Stock::unpack(word);
+            let count = stock.count + self.contents.count;
+            let (before, after) = (self.page.vacancy(stock.count), self.page.vacancy(count));
+            if !allowed(before, after) {
+                return Err(self);
+            }
+            let first = self.tail.map_or(stock.first, |tail| {
+                // SAFETY: the bundle is ours until the exchange succeeds.
+                unsafe { tail.write(stock.first) };
+                self.contents.first
+            });
+            let untouched = stock.untouched + self.contents.untouched;
+            let new = Stock { first, count, untouched }.pack();
+            // Release pairs with the acquire in `Page::take`, which also precedes a page's release.
+            match self.page.stock.compare_exchange(word, new, Release, Relaxed) {
+                Ok(_) => return Ok((before, after)),
+                Err(current) => word = current,
+            }
+        }
+    }
+}
+
+/// Free blocks that one heap has taken from a page, at least one. They keep the page alive.
+pub(crate) struct Supply {
+    page: &'static Page,
+    first: Position,
+    untouched: u16,
+}
+
+impl Supply {
+    /// All the blocks of a new page.
+    ///
+    /// # Safety
+    ///
+    /// The page's memory is the caller's to hand out, and this is called once for it.
+    pub(crate) unsafe fn whole(page: &'static Page) -> Supply {
+        Supply { page, first: END, untouched: page.capacity }
+    }
+
+    /// Moves blocks to the start of `slots`, at least one, the one to use first last. Returns how
+    /// many, and what is left of the supply.
+    #[inline]
+    pub(crate) fn unload(mut self, slots: &mut [MaybeUninit<Block>]) -> (usize, Option<Supply>) {
+        let count =
+            if self.first == END { self.unload_untouched(slots) } else { self.unbundle(slots) };
+        (count, (self.first != END || self.untouched > 0).then_some(self))
+    }
+
+    fn unload_untouched(&mut self, slots: &mut [MaybeUninit<Block>]) -> usize {
+        let (start, size) = (self.page.start, self.page.size as usize);
+        let count = slots.len().min(self.untouched.into());
+        self.untouched -= count as u16;
+        let mut offset = usize::from(self.page.capacity - self.untouched) * size;
+        for slot in &mut slots[..count] {
+            offset -= size;
+            // SAFETY: the block's index is below the capacity.
+            slot.write(unsafe { start.add(offset) });
+        }
+        count
+    }
+
+    fn unbundle(&mut self, slots: &mut [MaybeUninit<Block>]) -> usize {
+        let start = self.page.start;
+        let mut filled = 0;
+        while self.first != END && filled < slots.len() {
+            // SAFETY: the bundles are ours, as `Parcel::new` wrote them, with positions in the page.
+            unsafe {
+                let block_at = |position: Position| start.add(usize::from(position) * GRAIN);
+                let words = block_at(self.first).cast::<Position>();
+                let count = usize::from(words.add(COUNT).read());
+                let left = count.saturating_sub(slots.len() - filled);
+                let members = std::slice::from_raw_parts(words.add(MEMBERS).as_ptr(), count);
+                for (slot, &member) in slots[filled..].iter_mut().zip(members[left..].iter().rev())
+                {
+                    slot.write(block_at(member));
+                }
+                filled += count - left;
+                if let Some(slot) = slots.get_mut(filled) {
+                    slot.write(words.cast());
+                    filled += 1;
+                    self.first = words.add(NEXT).read();
+                } else {
+                    words.add(COUNT).write(left as u16);
+                }
+            }
+        }
+        filled
+    }
+
+    /// Packs what is left for its return, without touching what is still untouched.
+    pub(crate) fn into_parcel(self) -> Parcel {
+        let mut contents =
+            Stock { first: self.first, count: self.untouched, untouched: self.untouched };
+        let (mut next, mut tail) = (self.first, None);
+        while next != END {
+            // SAFETY: as in `unbundle`.
+            unsafe {
+                let words = self.page.start.add(usize::from(next) * GRAIN).cast::<Position>();
+                contents.count += 1 + words.add(COUNT).read();
+                (next, tail) = (words.add(NEXT).read(), Some(words.add(NEXT)));
+            }
+        }
+        Parcel { page: self.page, contents, tail }
+    }
+}

@@ -1,0 +1,56 @@
+//! The pool: all pages, as heaps see them.
+
+use crate::class::Class;
+use crate::page::{Page, Parcel, Supply};
+use crate::region::Region;
+use crate::shard::Shard;
+use crate::{Block, Contents, arena};
+
+/// Heaps take turns at these. A heap visits its shard about once a page, so a few can share one.
+pub(crate) const SHARD_COUNT: usize = 16;
+
+#[cfg(not(all(test, loom)))]
+pub(crate) static SHARDS: [Shard; SHARD_COUNT] = [const { Shard::new() }; _];
+#[cfg(all(test, loom))]
+pub(crate) static SHARDS: std::sync::LazyLock<[Shard; SHARD_COUNT]> =
+    std::sync::LazyLock::new(|| std::array::from_fn(|_| Shard::new()));
+
+/// Finds free blocks for a heap whose shard is `home`.
+pub(crate) fn take(class: Class, home: usize) -> Option<Supply> {
+    // Every shard is tried, or the pages of a thread that has exited or sleeps would go unused.
+    let mut shards = SHARDS[home..].iter().chain(&SHARDS[..home]);
+    shards.find_map(|shard| shard.take(class)).or_else(|| {
+        let slices = class.slices_per_page();
+        let span = arena::allocate(slices, Contents::Any)?;
+        // SAFETY: the span is new, and as long as the page.
+        Some(unsafe { Supply::whole(Region::install(Page::new(span, slices, class, home))) })
+    })
+}
+
+#[inline]
+pub(crate) fn give(parcel: Parcel) {
+    if let Some(page) = SHARDS[parcel.page().shard()].give(parcel) {
+        // SAFETY: every block is free, and no list leads to the page.
+        unsafe { arena::free(page.start(), page.slices()) };
+    }
+}
+
+/// Returns blocks to their pages, neighbours together. Returns the number of parcels that took.
+///
+/// # Safety
+///
+/// They are distinct blocks of pages, which the caller gives up.
+pub(crate) unsafe fn give_blocks(mut blocks: &[Block]) -> usize {
+    let mut parcels = 0;
+    while let Some(&first) = blocks.first() {
+        // SAFETY: the caller's, and `leading` picks only blocks of that page.
+        unsafe {
+            let page = Region::page_of(first);
+            let (neighbours, rest) = blocks.split_at(page.leading(blocks));
+            give(Parcel::new(page, neighbours));
+            blocks = rest;
+        }
+        parcels += 1;
+    }
+    parcels
+}
