@@ -1,0 +1,105 @@
+//! The owner's handle to one stack.
+
+use std::mem::ManuallyDrop;
+use std::num::NonZeroUsize;
+
+use greenlane_arch::StackPointer;
+use static_assertions::{assert_impl_all, const_assert};
+
+use crate::table::Slot;
+use crate::{PAGE, StackError, StackSize, pointer, pool};
+
+/// A stack with a guard page below it. Dropping it returns it to the process-wide pool.
+#[derive(Debug)]
+pub struct Stack {
+    top: NonZeroUsize,
+    size: StackSize,
+}
+
+assert_impl_all!(Stack: Send, Sync);
+const_assert!(size_of::<Option<Stack>>() <= 16);
+
+/// The first thing on a *chained* stack: one that is entered from another, as a continuation's is.
+#[repr(C, align(16))]
+pub(crate) struct Link {
+    /// Where the stack that entered this one was left. The switch itself writes it.
+    pub(crate) parent: StackPointer,
+}
+
+impl Link {
+    /// The link of the chained stack whose top is `top`.
+    #[inline]
+    pub(crate) fn below(top: *mut u8) -> *mut Self {
+        top.cast::<Self>().wrapping_sub(1)
+    }
+}
+
+impl Stack {
+    /// Takes a stack from the pool.
+    ///
+    /// # Errors
+    /// If the process is out of address space or of mappings.
+    pub fn new(size: StackSize) -> Result<Self, StackError> {
+        let mut taken = None;
+        pool::take(size, 1, |stack| taken = Some(stack))?;
+        Ok(taken.expect("the pool hands over a stack or fails"))
+    }
+
+    /// Appends between one and `count` stacks to `into`, hottest last, under one lock.
+    ///
+    /// # Errors
+    /// As for [`new`](Self::new).
+    pub fn refill(size: StackSize, count: usize, into: &mut Vec<Self>) -> Result<(), StackError> {
+        Ok(pool::take(size, count.max(1), |stack| into.push(stack))?)
+    }
+
+    /// Returns `stacks` to the pool under one lock, so the iterator must not make or drop a stack.
+    pub fn release(stacks: impl Iterator<Item = Self>) {
+        pool::put(stacks.map(|stack| ManuallyDrop::new(stack).slot()));
+    }
+
+    /// # Safety
+    /// `slot` is guarded, and the caller's to give away.
+    pub(crate) unsafe fn from_slot(slot: Slot) -> Self {
+        Self { top: NonZeroUsize::new(slot.top()).expect("no region is at zero"), size: slot.size }
+    }
+
+    #[inline]
+    pub(crate) fn slot(&self) -> Slot {
+        Slot { start: self.top.get().next_multiple_of(PAGE) - self.size.stride(), size: self.size }
+    }
+
+    /// The address that frames grow down from, aligned for [`greenlane_arch::prepare`].
+    #[inline]
+    pub fn top(&self) -> *mut u8 {
+        pointer(self.top.get())
+    }
+
+    /// The size that the stack was made with.
+    #[inline]
+    pub fn size(&self) -> StackSize {
+        self.size
+    }
+
+    /// Where this stack's live frames end: at `saved` if that is on this stack, or else where the
+    /// code left it for a chained stack.
+    ///
+    /// # Safety
+    /// `saved` is a suspended context that began on this stack, and stays suspended meanwhile.
+    #[inline]
+    pub unsafe fn frames_end(&self, mut saved: StackPointer) -> StackPointer {
+        let own = self.slot().bottom()..=self.top.get();
+        while !own.contains(&saved.addr()) {
+            let chained = Slot::containing(saved.addr()).expect("a task parked on a foreign stack");
+            // SAFETY: the context got to that stack from this one, so it is chained, and entered.
+            saved = unsafe { (*Link::below(pointer(chained.top()))).parent };
+        }
+        saved
+    }
+}
+
+impl Drop for Stack {
+    fn drop(&mut self) {
+        pool::put(std::iter::once(self.slot()));
+    }
+}
