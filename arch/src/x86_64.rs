@@ -194,6 +194,38 @@ pub unsafe fn switch(save: *mut StackPointer, to: StackPointer, message: *mut ()
     unsafe { enter!(swap_stack, save, to, message,) }
 }
 
+/// As [`switch`], expanded in place: a few more bytes of code buy one jump fewer, and a jump that is
+/// predicted for each call site. A profiler cannot unwind from its last two instructions.
+///
+/// # Safety
+/// As for [`switch`].
+#[inline(always)]
+pub unsafe fn switch_inline(save: *mut StackPointer, to: StackPointer, message: *mut ()) -> *mut () {
+    let received;
+    // SAFETY: as in `switch`. Both contexts are within the red zone while rsp is above them.
+    unsafe {
+        asm!(
+            "lea rax, [rip + 2f]",
+            "lea rcx, [rsp - 24]",
+            "mov [rsp - 8], rax",
+            "mov [rsp - 16], rbp",
+            "mov [rsp - 24], rbx",
+            "mov [rsi], rcx",
+            "mov rbx, [rdx]",
+            "mov rbp, [rdx + 8]",
+            "lea rsp, [rdx + 24]",
+            "jmp [rdx + 16]",
+            "2:",
+            inout("rdi") message => received,
+            in("rsi") save,
+            in("rdx") to,
+            lateout("r12") _, lateout("r13") _, lateout("r14") _, lateout("r15") _,
+            clobber_abi("sysv64"),
+        );
+    }
+    received
+}
+
 /// As [`switch`], for a context that belongs to `thread`.
 ///
 /// # Safety

@@ -56,6 +56,13 @@ impl Header {
     fn parent(&self) -> *mut StackPointer {
         self.link.get().cast()
     }
+
+    /// The thread has one panic flag for all its stacks. A panic is the continuation's own if the
+    /// flag went up while it ran, and until the flag comes down.
+    #[cold]
+    fn track_panic(&self, was_panicking: bool) {
+        self.unwinding.set(thread::panicking() && (self.unwinding.get() || !was_panicking));
+    }
 }
 
 /// How a closure ended. `None` means that it was dropped before it began.
@@ -178,7 +185,8 @@ impl<Input, Yield, Return> Continuation<Input, Yield, Return> {
     ///
     /// # Panics
     /// If the closure panics, or has already finished.
-    #[inline]
+    // A call around the switch would have its return mispredicted.
+    #[inline(always)]
     #[track_caller]
     pub fn resume(&mut self, input: Input) -> Step<Yield, Return> {
         let header = header_of(self.stack.as_ref().expect("the continuation has finished"));
@@ -203,25 +211,13 @@ impl<Input, Yield, Return> Continuation<Input, Yield, Return> {
     ///
     /// # Safety
     /// The continuation is suspended. `input` is null, or points to an `Input` that is given up.
-    #[inline]
+    #[inline(always)]
     unsafe fn run(header: &Header, input: *mut ()) -> Option<Yield> {
-        // The thread has one panic flag for all its stacks. A panic is the continuation's own if
-        // the flag went up while it ran, and until the flag comes down.
+        let was_panicking = thread::panicking();
         // SAFETY: the caller's promise; the type is not `Send`, so the thread pointer is right.
-        let switch = || unsafe { arch::switch(header.parent(), header.saved.get(), input) };
-        let output;
-        if thread::panicking() {
-            hint::cold_path();
-            output = switch();
-            header.unwinding.set(header.unwinding.get() && thread::panicking());
-        } else {
-            output = switch();
-            if thread::panicking() {
-                hint::cold_path();
-                header.unwinding.set(true);
-            } else if input.is_null() {
-                header.unwinding.set(false);
-            }
+        let output = unsafe { arch::switch_inline(header.parent(), header.saved.get(), input) };
+        if was_panicking || thread::panicking() {
+            header.track_panic(was_panicking);
         }
         // SAFETY: `suspend` gave the value up.
         (!output.is_null()).then(|| unsafe { output.cast::<Yield>().read() })
@@ -247,11 +243,14 @@ fn closure_below<Body>(header: *mut Header) -> *mut Body {
 impl<Input, Yield, Return> Drop for Continuation<Input, Yield, Return> {
     fn drop(&mut self) {
         let Some(stack) = &self.stack else { return };
-        let header = header_of(stack);
+        // SAFETY: the header is there until `finish`.
+        let header = unsafe { &*header_of(stack) };
         // The stack must outlive its frames even if dropping one of their values panics.
         let mut failure = None;
         // SAFETY: the continuation is suspended, and is so again whenever `run` returns a value.
-        while let Some(value) = unsafe { Self::run(&*header, ptr::null_mut()) } {
+        while let Some(value) = unsafe { Self::run(header, ptr::null_mut()) } {
+            // If the closure caught the unwinding, it can be unwound again.
+            header.track_panic(true);
             failure = panic::catch_unwind(AssertUnwindSafe(|| drop(value))).err().or(failure);
         }
         let own = self.finish().err().filter(|payload| !payload.is::<Dropped>());
@@ -284,7 +283,7 @@ impl<Input, Yield> Suspender<Input, Yield> {
     /// If the continuation is dropped instead, this unwinds. Where it cannot, which is in a
     /// destructor that is running for a panic and under `panic = "abort"`, it returns `None`: no
     /// input will ever come, and the caller should finish up.
-    #[inline]
+    #[inline(always)]
     pub fn suspend(&self, value: Yield) -> Option<Input> {
         let mut value = ManuallyDrop::new(value);
         let input = self.leave((&raw mut value).cast());
@@ -296,11 +295,11 @@ impl<Input, Yield> Suspender<Input, Yield> {
         Some(unsafe { input.cast::<Input>().read() })
     }
 
-    #[inline]
+    #[inline(always)]
     fn leave(&self, output: *mut ()) -> *mut () {
         let header = &self.header;
         // SAFETY: a suspender is lent only to the running closure, so its resumer is waiting.
-        unsafe { arch::switch(header.saved.as_ptr(), *header.parent(), output) }
+        unsafe { arch::switch_inline(header.saved.as_ptr(), *header.parent(), output) }
     }
 
     #[cold]
