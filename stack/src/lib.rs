@@ -9,6 +9,7 @@ pub mod continuation;
 mod error;
 mod grow;
 mod guard;
+pub mod hibernation;
 pub mod overflow;
 mod pool;
 mod region;
@@ -30,6 +31,11 @@ const PAGE: usize = 4096;
 
 /// A range of addresses.
 type Span = std::ops::Range<usize>;
+
+/// The start of the page that holds `address`.
+fn page_of(address: usize) -> usize {
+    address & !(PAGE - 1)
+}
 
 /// A pointer into a region, whose provenance was exposed when it was mapped.
 fn pointer<T>(address: usize) -> *mut T {

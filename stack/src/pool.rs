@@ -7,13 +7,13 @@
 //! Guarding, touching and clearing slots all happen outside the lock.
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use crate::advice::{advise, advise_all};
 use crate::error::Cause;
 use crate::region::Region;
 use crate::table::{Layout, Slot};
-use crate::{PAGE, Span, Stack, StackSize, guard, lock};
+use crate::{PAGE, Span, Stack, StackSize, guard, hibernation, lock};
 
 static POOL: Mutex<Pool> = Mutex::new(Pool { classes: Vec::new() });
 
@@ -25,7 +25,8 @@ struct Pool {
 /// The slots of one size.
 struct Class {
     size: StackSize,
-    regions: BTreeMap<usize, Region>,
+    /// By base. Hibernation keeps a region mapped for as long as it watches it.
+    regions: BTreeMap<usize, Arc<Region>>,
     /// The length of all the slots of all the regions.
     reserved: usize,
     /// Maximal runs of fresh slots, as start and end. No run spans two regions.
@@ -61,7 +62,7 @@ impl Class {
                 let region = Region::map(self.size, self.reserved)?;
                 let span = region.layout.span();
                 self.reserved += span.len();
-                self.regions.insert(span.start, region);
+                self.regions.insert(span.start, Arc::new(region));
                 span
             }
         };
@@ -75,7 +76,7 @@ impl Class {
     }
 
     /// Lists `run` as fresh. If that frees its whole region, returns the region to be unmapped.
-    fn put_fresh(&mut self, mut run: Span) -> Option<Region> {
+    fn put_fresh(&mut self, mut run: Span) -> Option<Arc<Region>> {
         if let Some(end) = self.fresh.remove(&run.end) {
             run.end = end;
         }
@@ -149,6 +150,11 @@ fn prepare(run: Span, size: StackSize) -> Result<Span, Cause> {
     Ok(run.start..end)
 }
 
+/// The region of a slot that is in use.
+pub(crate) fn region(layout: Layout) -> Arc<Region> {
+    lock(&POOL).class(layout.size).regions[&layout.base].clone()
+}
+
 /// Takes back slots that were in use.
 pub(crate) fn put(slots: impl Iterator<Item = Slot>) {
     let mut pool = lock(&POOL);
@@ -162,6 +168,7 @@ pub(crate) fn put(slots: impl Iterator<Item = Slot>) {
 /// Gives the system back the pooled stacks that nobody has needed since the last call, page tables
 /// and all. Returns whether any are still pooled, and so whether to call again later.
 pub fn trim() -> bool {
+    hibernation::sweep();
     let unused: Vec<_> =
         lock(&POOL).classes.iter_mut().map(|class| (class.size, class.take_unused())).collect();
     for (size, mut slots) in unused {

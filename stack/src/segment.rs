@@ -45,6 +45,14 @@ impl Segment {
     /// again only if `top` is the one that they were frozen from.
     #[inline]
     pub unsafe fn thaw(self, top: *mut u8) {
+        // SAFETY: the caller's promise.
+        unsafe { self.copy_to(top) };
+    }
+
+    /// # Safety
+    /// As for [`thaw`](Self::thaw).
+    #[inline]
+    pub(crate) unsafe fn copy_to(&self, top: *mut u8) {
         // SAFETY: the caller lends the destination.
         unsafe { top.sub(self.bytes()).copy_from_nonoverlapping(self.frames(), self.bytes()) };
     }

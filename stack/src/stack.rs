@@ -6,8 +6,9 @@ use std::num::NonZeroUsize;
 use greenlane_arch::StackPointer;
 use static_assertions::{assert_impl_all, const_assert};
 
+use crate::advice::advise_all;
 use crate::table::Slot;
-use crate::{PAGE, StackError, StackSize, pointer, pool};
+use crate::{PAGE, StackError, StackSize, page_of, pointer, pool};
 
 /// A stack with a guard page below it. Dropping it returns it to the process-wide pool.
 #[derive(Debug)]
@@ -95,6 +96,18 @@ impl Stack {
             saved = unsafe { (*Link::below(pointer(chained.top()))).parent };
         }
         saved
+    }
+
+    /// Gives the system back the pages that deeper calls once touched, below each of `ends`.
+    ///
+    /// # Safety
+    /// Each is where a stack's live frames end, and that stack stays suspended meanwhile.
+    pub unsafe fn shrink(ends: &[StackPointer]) {
+        let dead = ends
+            .iter()
+            .filter_map(|end| Some(Slot::containing(end.addr())?.bottom()..page_of(end.addr())));
+        // SAFETY: nothing below the frames is live. Locked memory cannot be given back, and stays.
+        let _ = unsafe { advise_all(dead.filter(|span| !span.is_empty()), libc::MADV_DONTNEED) };
     }
 }
 

@@ -4,10 +4,11 @@
 //! granule's [`Layout`] by value, so a reader follows no pointer that could be freed.
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering::Relaxed};
 
 use static_assertions::const_assert;
 
+use crate::hibernation::Berth;
 use crate::{PAGE, Span, StackSize};
 
 /// What one page of page table maps.
@@ -28,12 +29,25 @@ const CACHE_LINE: usize = 64;
 
 const_assert!(FANOUT * FANOUT == 1 << GRANULE_BITS);
 
-/// Entries are Relaxed: each stands alone, and whoever holds a stack got it through the pool's
-/// lock, after its entry was written.
-static TABLE: [OnceLock<Box<[AtomicU64]>>; FANOUT] = [const { OnceLock::new() }; FANOUT];
+static TABLE: [OnceLock<Box<[Entry]>>; FANOUT] = [const { OnceLock::new() }; FANOUT];
+
+#[derive(Default)]
+struct Entry {
+    /// A packed [`Layout`], or zero. Relaxed: it stands alone, and whoever holds a stack got it
+    /// through the pool's lock, after this was written.
+    layout: AtomicU64,
+    /// In a region's first granule: one berth for each slot, while any of them hibernates.
+    berths: AtomicPtr<Berth>,
+}
+
+#[inline]
+fn entry(address: usize) -> Option<&'static Entry> {
+    let granule = address / GRANULE;
+    TABLE.get(granule / FANOUT)?.get()?.get(granule % FANOUT)
+}
 
 /// Where a region's slots are.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Layout {
     pub(crate) base: usize,
     pub(crate) size: StackSize,
@@ -44,8 +58,7 @@ impl Layout {
     /// The region that has a slot at `address`.
     #[inline]
     pub(crate) fn containing(address: usize) -> Option<Self> {
-        let granule = address / GRANULE;
-        let entry = TABLE.get(granule / FANOUT)?.get()?[granule % FANOUT].load(Relaxed) as usize;
+        let entry = entry(address)?.layout.load(Relaxed) as usize;
         let layout = Self {
             base: entry % (1 << GRANULE_BITS) * GRANULE,
             size: StackSize { pages: ((entry >> GRANULE_BITS) % (1 << PAGES_BITS)) as u32 },
@@ -72,6 +85,10 @@ impl Layout {
         Slot { start: self.base + index * self.size.stride(), size: self.size }
     }
 
+    pub(crate) fn berths(self) -> &'static AtomicPtr<Berth> {
+        &entry(self.base).expect("a region was published here").berths
+    }
+
     pub(crate) fn publish(self) {
         let shape = (self.slots << PAGES_BITS) | self.size.pages as usize;
         self.fill((shape << GRANULE_BITS) | (self.base / GRANULE));
@@ -84,8 +101,8 @@ impl Layout {
     fn fill(self, entry: usize) {
         for granule in self.span().step_by(GRANULE).map(|address| address / GRANULE) {
             let leaf = TABLE[granule / FANOUT]
-                .get_or_init(|| (0..FANOUT).map(|_| AtomicU64::new(0)).collect());
-            leaf[granule % FANOUT].store(entry as u64, Relaxed);
+                .get_or_init(|| (0..FANOUT).map(|_| Entry::default()).collect());
+            leaf[granule % FANOUT].layout.store(entry as u64, Relaxed);
         }
     }
 }
