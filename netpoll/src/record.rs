@@ -3,13 +3,13 @@
 //! One thread may still hold an event after another has closed the descriptor. So records are
 //! recycled but never freed, and each use of one has a generation that its events must match.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use crate::{Direction, Readiness};
 
 type Record = [Readiness; 2];
 
-static RECORDS: boxcar::Vec<Record> = boxcar::Vec::new();
+static RECORDS: LazyLock<boxcar::Vec<Record>> = LazyLock::new(boxcar::Vec::new);
 static FREE: Mutex<Vec<Key>> = Mutex::new(Vec::new());
 
 fn free_list() -> MutexGuard<'static, Vec<Key>> {
