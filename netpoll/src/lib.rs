@@ -35,7 +35,7 @@ mod thread;
 pub use poller::{Outcome, Poller};
 pub use readiness::{Readiness, Tick, Waiter};
 pub use source::Source;
-pub use thread::{Doorbell, wait_on_thread};
+pub use thread::{Doorbell, is_ready, wait_on_thread};
 
 /// Which way data is to move through a descriptor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -8,7 +8,7 @@ use std::task::Wake;
 use std::time::Duration;
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
-use rustix::io::Errno;
+use rustix::io::{Errno, retry_on_intr};
 
 use crate::{Direction, timespec};
 
@@ -45,12 +45,8 @@ pub fn wait_on_thread(
     timeout: Option<Duration>,
     doorbell: Option<&Doorbell>,
 ) -> io::Result<()> {
-    let interest = match direction {
-        Direction::Read => PollFlags::IN,
-        Direction::Write => PollFlags::OUT,
-    };
     let bell = doorbell.map_or(source, |doorbell| doorbell.0.as_fd());
-    let mut watched = [PollFd::new(&source, interest), PollFd::new(&bell, PollFlags::IN)];
+    let mut watched = [PollFd::new(&source, interest(direction)), PollFd::new(&bell, PollFlags::IN)];
     let count = 1 + usize::from(doorbell.is_some());
     match poll(&mut watched[..count], timeout.map(timespec).as_ref()) {
         Ok(_) | Err(Errno::INTR) => {}
@@ -60,4 +56,17 @@ pub fn wait_on_thread(
         rustix::io::read(bell, &mut [0; 8])?;
     }
     Ok(())
+}
+
+/// Whether an operation on `source` would return without waiting, be it with an error.
+pub fn is_ready(source: BorrowedFd<'_>, direction: Direction) -> io::Result<bool> {
+    let mut watched = [PollFd::new(&source, interest(direction))];
+    Ok(retry_on_intr(|| poll(&mut watched, Some(&timespec(Duration::ZERO))))? != 0)
+}
+
+fn interest(direction: Direction) -> PollFlags {
+    match direction {
+        Direction::Read => PollFlags::IN,
+        Direction::Write => PollFlags::OUT,
+    }
 }
