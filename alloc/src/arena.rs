@@ -203,8 +203,10 @@ pub(crate) fn sweep_one(age: Age, cutoff: Instant) -> bool {
         unsafe { os::unmap(start, REGION) };
         return true;
     }
-    // A region that is all free but has fresher slices goes whole, next time.
-    let stale = if region.free.get() == USABLE { 0 } else { stale };
+    // A region that is all free but has fresher slices goes whole, next time. In any other, the
+    // clean slices go too, as a huge page may have made them resident.
+    let clean = region.free.get() & !region.dirty.get();
+    let stale = if region.free.get() == USABLE || stale == 0 { 0 } else { stale | clean };
     arena.take(region, stale);
     if stale != 0 {
         drop(arena);

@@ -1,68 +1,60 @@
-//! Heaps: a thread's stack of free blocks for each class.
+//! Heaps: a thread's list of free blocks for each class.
 //!
-//! Neither allocating nor freeing touches the block. A stack is refilled when it is empty, and
-//! loses its older half when it is full.
+//! A list is half filled when it runs out, and emptied when it is full. It is linked through the
+//! blocks because no store then waits for its address on a load from the heap, which made an array
+//! of pointers 4 ns slower for each allocation and free.
 
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 
 use crate::class::Class;
 use crate::page::Supply;
-use crate::region::SLICE;
-use crate::{Block, Contents, arena, pool};
+use crate::{Block, pool};
 
-/// The most blocks of a class that a heap keeps.
-const MOST_BLOCKS: usize = 128;
-/// The most bytes of a class, if that allows [`FEWEST_BLOCKS`]. A heap of all classes then holds
-/// about 2 MiB at worst.
-const MOST_BYTES: usize = 32 << 10;
-const FEWEST_BLOCKS: usize = 2;
-/// A thread that has overflowed this often without running out is tearing something down: a
-/// balanced one does so by chance once in 256 times.
-const TEARDOWN_OVERFLOWS: u8 = 8;
+/// The most blocks of a class that a heap keeps. Each may keep a page from going back to the OS.
+const MOST_BLOCKS: usize = 256;
+/// The most bytes of a class, if that allows [`FEWEST_BLOCKS`]. A heap that is full in every class
+/// holds under 3 MiB.
+const MOST_BYTES: u32 = 32 << 10;
+const FEWEST_BLOCKS: u32 = 2;
+/// A thread that overflows this often without running out is only freeing.
+const TEARDOWN_OVERFLOWS: u8 = 3;
+/// The last blocks of a teardown stay in the heap, and should keep no more pages than this.
+const TEARDOWN_PAGES: usize = 8;
 
 #[derive(Clone, Copy)]
-struct Level {
-    count: u32,
-    /// At most [`MOST_BLOCKS`].
-    limit: u32,
+struct FreeList {
+    /// Each block begins with the address of the next.
+    first: Option<Block>,
+    /// How many more blocks may be added. With the length, at most [`MOST_BLOCKS`].
+    room: usize,
 }
 
-/// What is needed only when a stack is empty or full.
+/// What is needed only when a list is empty or full.
 struct Reserve {
     supply: Option<Supply>,
     overflows: u8,
 }
 
-#[repr(C)]
+#[repr(C, align(64))]
 pub(crate) struct Heap {
-    levels: [Level; Class::COUNT],
+    lists: [FreeList; Class::COUNT],
     reserves: [Reserve; Class::COUNT],
     shard: usize,
-    /// The spare slots keep the stacks off one another's cache sets.
-    stacks: [[MaybeUninit<Block>; MOST_BLOCKS + 2]; Class::COUNT],
 }
 
-const HEAP_SLICES: usize = size_of::<Heap>().div_ceil(SLICE);
-
-fn usual_limit(class: Class) -> u32 {
-    (MOST_BYTES as u32 / class.size() as u32).clamp(FEWEST_BLOCKS as u32, MOST_BLOCKS as u32)
+fn usual_room(class: Class) -> usize {
+    ((MOST_BYTES / class.size() as u32).max(FEWEST_BLOCKS) as usize).min(MOST_BLOCKS)
 }
 
 impl Heap {
+    /// Makes a heap, which is itself a block of the pool.
     pub(crate) fn create(shard: usize) -> Option<NonNull<Heap>> {
-        let heap = arena::allocate(HEAP_SLICES, Contents::Any)?.cast::<Heap>();
-        let fields = heap.as_ptr();
-        // SAFETY: the span is ours and large enough. The stacks need no value.
-        unsafe {
-            for class in Class::all() {
-                let level = Level { count: 0, limit: usual_limit(class) };
-                (&raw mut (*fields).levels[class.index()]).write(level);
-                let reserve = Reserve { supply: None, overflows: 0 };
-                (&raw mut (*fields).reserves[class.index()]).write(reserve);
-            }
-            (&raw mut (*fields).shard).write(shard);
-        }
+        let heap = pool::take_block(Class::of_layout(std::alloc::Layout::new::<Heap>())?)?.cast();
+        let lists = [FreeList { first: None, room: 0 }; _];
+        let reserves = [const { Reserve { supply: None, overflows: 0 } }; _];
+        // SAFETY: the block is ours, and fits.
+        unsafe { heap.write(Heap { lists, reserves, shard }) };
         Some(heap)
     }
 
@@ -73,87 +65,89 @@ impl Heap {
         // SAFETY: the caller's.
         unsafe {
             heap.as_mut().empty();
-            arena::free(heap.cast(), HEAP_SLICES);
+            pool::give_blocks(&[heap.cast()]);
         }
     }
 
     #[inline]
     pub(crate) fn pop(&mut self, class: Class) -> Option<Block> {
-        let level = &mut self.levels[class.index()];
-        level.count = level.count.checked_sub(1)?;
-        // SAFETY: the slots below the old count hold blocks.
-        Some(unsafe {
-            self.stacks[class.index()].get_unchecked(level.count as usize).assume_init()
-        })
+        let list = &mut self.lists[class.index()];
+        let block = list.first?;
+        // SAFETY: a listed block is ours, and begins with its link.
+        list.first = unsafe { block.cast().read() };
+        list.room += 1;
+        Some(block)
     }
 
-    /// Keeps `block`, unless the stack is full.
+    /// Keeps `block`, unless the list is full.
     ///
     /// # Safety
     ///
     /// It is a block of `class`, which the caller gives up if the result is `true`.
     #[inline]
     pub(crate) unsafe fn push(&mut self, block: Block, class: Class) -> bool {
-        let level = &mut self.levels[class.index()];
-        let count = level.count;
-        if count >= level.limit {
-            return false;
-        }
-        level.count = count + 1;
-        // SAFETY: the limit is within the stack.
-        unsafe { self.stacks[class.index()].get_unchecked_mut(count as usize).write(block) };
+        let list = &mut self.lists[class.index()];
+        let Some(room) = list.room.checked_sub(1) else { return false };
+        // SAFETY: the block is ours now, and any block has room for a link.
+        unsafe { block.cast().write(list.first) };
+        *list = FreeList { first: Some(block), room };
         true
     }
 
-    /// Refills an empty stack, and pops.
+    /// Refills an empty list, and pops.
     pub(crate) fn refill(&mut self, class: Class) -> Option<Block> {
         let reserve = &mut self.reserves[class.index()];
         let supply = reserve.supply.take().or_else(|| pool::take(class, self.shard))?;
-        let limit = usual_limit(class);
-        let (count, rest) = supply.unload(&mut self.stacks[class.index()][..limit as usize / 2]);
+        let mut list = FreeList { first: None, room: usual_room(class) };
+        let rest = supply.unload(list.room / 2, |block| {
+            // SAFETY: as in `push`.
+            unsafe { block.cast().write(list.first) };
+            list = FreeList { first: Some(block), room: list.room - 1 };
+        });
         *reserve = Reserve { supply: rest, overflows: 0 };
-        self.levels[class.index()] = Level { count: count as u32, limit };
+        self.lists[class.index()] = list;
         self.pop(class)
     }
 
-    /// Makes room in a full stack, and pushes.
+    /// Empties a full list, and pushes.
     ///
     /// # Safety
     ///
     /// It is a block of `class`, which the caller gives up.
     pub(crate) unsafe fn overflow(&mut self, block: Block, class: Class) {
-        let count = self.levels[class.index()].count as usize;
+        let blocks_per_page = self.empty_list(class);
         let overflows = &mut self.reserves[class.index()].overflows;
         *overflows = overflows.saturating_add(1);
-        let tearing_down = *overflows >= TEARDOWN_OVERFLOWS;
-        let surplus = if tearing_down { count } else { count / 2 };
-        let parcels = self.give_oldest(class, surplus);
-        if tearing_down {
-            // The last blocks of a teardown stay here, and each keeps its page. So keep about as
-            // many as come from eight pages.
-            let from_eight_pages = (8 * surplus / parcels) as u32;
-            self.levels[class.index()].limit = from_eight_pages.min(usual_limit(class));
-        }
+        self.lists[class.index()].room = match blocks_per_page {
+            Some(blocks) if *overflows >= TEARDOWN_OVERFLOWS => {
+                usual_room(class).min(blocks * TEARDOWN_PAGES)
+            }
+            _ => usual_room(class),
+        };
         // SAFETY: the caller's.
         let kept = unsafe { self.push(block, class) };
         debug_assert!(kept);
     }
 
-    /// Returns the number of parcels.
-    fn give_oldest(&mut self, class: Class, surplus: usize) -> usize {
-        let level = &mut self.levels[class.index()];
-        let stack = &mut self.stacks[class.index()][..level.count as usize];
-        // SAFETY: the slots below the count hold free blocks, and these leave the stack.
-        let parcels = unsafe { pool::give_blocks(stack[..surplus].assume_init_ref()) };
-        stack.copy_within(surplus.., 0);
-        level.count -= surplus as u32;
-        parcels
+    /// Returns a list's blocks to their pages, and tells how many went together on average.
+    fn empty_list(&mut self, class: Class) -> Option<usize> {
+        let mut blocks = [MaybeUninit::uninit(); MOST_BLOCKS];
+        let mut next = self.lists[class.index()].first.take();
+        let mut count = 0;
+        while let Some(block) = next {
+            blocks[count].write(block);
+            count += 1;
+            // SAFETY: as in `pop`.
+            next = unsafe { block.cast().read() };
+        }
+        // SAFETY: the first `count` are the free blocks just taken off the list.
+        count.checked_div(unsafe { pool::give_blocks(blocks[..count].assume_init_ref()) })
     }
 
     /// Returns every block to its page.
     pub(crate) fn empty(&mut self) {
         for class in Class::all() {
-            self.give_oldest(class, self.levels[class.index()].count as usize);
+            self.empty_list(class);
             if let Some(supply) = self.reserves[class.index()].supply.take() {
                 pool::give(supply.into_parcel());
             }

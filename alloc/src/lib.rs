@@ -27,7 +27,7 @@
 //!
 //! Memory that has been free for about a second goes back to the OS. While more than 2 MiB is
 //! waiting, a thread named `greenlane-sweep` sees to that; it blocks all signals and ends when
-//! nothing is left. A thread that sleeps keeps the blocks in its heap, at most 128 of a class.
+//! nothing is left. A thread that sleeps keeps the blocks in its heap, at most 256 of a class.
 
 mod arena;
 mod class;
@@ -35,6 +35,8 @@ mod fork;
 mod global;
 mod heap;
 mod list;
+#[cfg(all(test, loom))]
+mod loom_models;
 mod mapping;
 mod os;
 mod page;

@@ -19,6 +19,13 @@ use crate::{Block, Contents, Usage, sweep};
 /// Twice the size up to which glibc keeps freed blocks. Only mappings longer than any span are
 /// cached, so there are few enough to search.
 const CACHE_BYTES: usize = 64 << 20;
+/// Enough for a dozen mappings of a few MiB, among which a request usually finds one that suits.
+const SMALL_CACHE_BYTES: usize = 32 << 20;
+
+/// Whether a mapping of `length` serves as it is where `needed` would do.
+fn suits(length: usize, needed: usize) -> bool {
+    length >= needed && length / 2 < needed
+}
 
 struct Header {
     /// Of the whole mapping.
@@ -60,9 +67,14 @@ impl Mappings {
         Mapping { start, length: header.length }
     }
 
-    fn take_closest(&mut self, length: usize) -> Option<Mapping> {
-        let header = self.cache.iter().min_by_key(|header| header.length.abs_diff(length))?;
-        Some(self.take(header))
+    /// Takes the shortest cached mapping that suits `length`. Failing that, it takes the closest if
+    /// the cache is large: resizing it costs page faults, but a new one would add to the peak.
+    fn take_for(&mut self, length: usize) -> Option<Mapping> {
+        let large = self.usage.cached > SMALL_CACHE_BYTES + self.usage.used / 8;
+        let misfit =
+            |header: &&Header| (!suits(header.length, length), header.length.abs_diff(length));
+        let best = self.cache.iter().min_by_key(misfit)?;
+        (large || suits(best.length, length)).then(|| self.take(best))
     }
 
     fn count_resize(&mut self, length: usize, new_length: usize) {
@@ -105,11 +117,10 @@ impl Mapping {
         }
     }
 
-    /// Makes the mapping fit `layout`, whose alignment it has. Up to a quarter may be left over,
-    /// which saves the system call for sizes that are alike.
+    /// Makes the mapping fit `layout`, whose alignment it has.
     fn fit(&mut self, layout: Layout) -> Option<()> {
         let length = Mapping::length_for(layout);
-        if !(length..=length + length / 4).contains(&self.length) {
+        if !suits(self.length, length) {
             let alignment = layout.align().max(REGION);
             // SAFETY: the mapping is ours, and `start` is the only way to it.
             self.start = unsafe { os::remap(self.start, self.length, length, alignment, PAGE) }?;
@@ -127,8 +138,7 @@ impl Mapping {
 }
 
 pub(crate) fn allocate(layout: Layout, contents: Contents) -> Option<Block> {
-    // A cached mapping is reused or dropped, so that the cache does not add to the peak.
-    let cached = lock().take_closest(Mapping::length_for(layout));
+    let cached = lock().take_for(Mapping::length_for(layout));
     if let Some(mut mapping) = cached {
         if contents == Contents::Any && layout.align() <= REGION && mapping.fit(layout).is_some() {
             return Some(mapping.into_block());

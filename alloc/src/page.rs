@@ -8,7 +8,6 @@
 //! | next bundle | count | position | position | ...      16 bits each
 //! ```
 
-use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 #[cfg(not(all(test, loom)))]
 use std::sync::atomic::AtomicU64;
@@ -17,10 +16,10 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 #[cfg(all(test, loom))]
 use loom::sync::atomic::AtomicU64;
 
-use crate::Block;
 use crate::class::{Class, GRAIN};
 use crate::list::{Link, Linked};
 use crate::region::SLICE;
+use crate::{Block, os};
 
 /// The offset of a block in its page, in grains.
 type Position = u16;
@@ -222,54 +221,50 @@ impl Supply {
         Supply { page, first: END, untouched: page.capacity }
     }
 
-    /// Moves blocks to the start of `slots`, at least one, the one to use first last. Returns how
-    /// many, and what is left of the supply.
+    /// Passes from one to `most` blocks to `receive`, the one to use first last, and returns what is
+    /// left of the supply.
     #[inline]
-    pub(crate) fn unload(mut self, slots: &mut [MaybeUninit<Block>]) -> (usize, Option<Supply>) {
-        let count =
-            if self.first == END { self.unload_untouched(slots) } else { self.unbundle(slots) };
-        (count, (self.first != END || self.untouched > 0).then_some(self))
-    }
-
-    fn unload_untouched(&mut self, slots: &mut [MaybeUninit<Block>]) -> usize {
-        let (start, size) = (self.page.start, self.page.size as usize);
-        let count = slots.len().min(self.untouched.into());
-        self.untouched -= count as u16;
-        let mut offset = usize::from(self.page.capacity - self.untouched) * size;
-        for slot in &mut slots[..count] {
-            offset -= size;
-            // SAFETY: the block's index is below the capacity.
-            slot.write(unsafe { start.add(offset) });
+    pub(crate) fn unload(mut self, most: usize, receive: impl FnMut(Block)) -> Option<Supply> {
+        if self.first == END {
+            self.unload_untouched(most, receive);
+        } else {
+            self.unbundle(most, receive);
         }
-        count
+        (self.first != END || self.untouched > 0).then_some(self)
     }
 
-    fn unbundle(&mut self, slots: &mut [MaybeUninit<Block>]) -> usize {
+    fn unload_untouched(&mut self, most: usize, mut receive: impl FnMut(Block)) {
+        let (start, size) = (self.page.start, self.page.size as usize);
+        let first = usize::from(self.page.capacity - self.untouched);
+        // The receiver writes to each block, so a class that is hardly used should get few.
+        let count = most.min(self.untouched.into()).min(first + os::PAGE.div_ceil(size));
+        self.untouched -= count as u16;
+        for index in (first..first + count).rev() {
+            // SAFETY: the index is below the capacity.
+            receive(unsafe { start.add(index * size) });
+        }
+    }
+
+    fn unbundle(&mut self, mut most: usize, mut receive: impl FnMut(Block)) {
         let start = self.page.start;
-        let mut filled = 0;
-        while self.first != END && filled < slots.len() {
+        while self.first != END && most > 0 {
             // SAFETY: the bundles are ours, as `Parcel::new` wrote them, with positions in the page.
             unsafe {
                 let block_at = |position: Position| start.add(usize::from(position) * GRAIN);
                 let words = block_at(self.first).cast::<Position>();
                 let count = usize::from(words.add(COUNT).read());
-                let left = count.saturating_sub(slots.len() - filled);
-                let members = std::slice::from_raw_parts(words.add(MEMBERS).as_ptr(), count);
-                for (slot, &member) in slots[filled..].iter_mut().zip(members[left..].iter().rev())
-                {
-                    slot.write(block_at(member));
+                let left = count.saturating_sub(most);
+                for index in (left..count).rev() {
+                    receive(block_at(words.add(MEMBERS + index).read()));
                 }
-                filled += count - left;
-                if let Some(slot) = slots.get_mut(filled) {
-                    slot.write(words.cast());
-                    filled += 1;
-                    self.first = words.add(NEXT).read();
-                } else {
-                    words.add(COUNT).write(left as u16);
+                if count >= most {
+                    return words.add(COUNT).write(left as u16);
                 }
+                most -= count + 1;
+                self.first = words.add(NEXT).read();
+                receive(words.cast());
             }
         }
-        filled
     }
 
     /// Packs what is left for its return, without touching what is still untouched.

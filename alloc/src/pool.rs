@@ -27,6 +27,16 @@ pub(crate) fn take(class: Class, home: usize) -> Option<Supply> {
     })
 }
 
+/// Allocates without a heap.
+#[cold]
+pub(crate) fn take_block(class: Class) -> Option<Block> {
+    let mut taken = None;
+    if let Some(rest) = take(class, 0)?.unload(1, |block| taken = Some(block)) {
+        give(rest.into_parcel());
+    }
+    taken
+}
+
 #[inline]
 pub(crate) fn give(parcel: Parcel) {
     if let Some(page) = SHARDS[parcel.page().shard()].give(parcel) {

@@ -5,7 +5,6 @@
 
 use std::cell::Cell;
 use std::ffi::c_void;
-use std::mem::MaybeUninit;
 use std::ptr::{self, NonNull};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -48,15 +47,16 @@ impl HeapRef {
     ///
     /// # Safety
     ///
-    /// Until the next `install`, this identity uses the allocator only while it runs on the kernel
-    /// thread that the heap is of, and only before that thread begins to exit.
+    /// Until the next `install`, this identity uses the allocator only while nobody else is using
+    /// the heap, and only before the heap's thread begins to exit. A lane meets this by installing
+    /// its worker's heap each time it is resumed.
     #[inline]
     pub unsafe fn install(self) {
         SLOT.set(self);
     }
 }
 
-/// The heap in the slot. Only this kernel thread uses it, and no method of a heap reads the slot,
+/// The heap in the slot. Nobody else is using it, and no method of a heap reads the slot,
 /// so it may be borrowed mutably for the length of one such call.
 #[inline]
 fn current() -> Option<NonNull<Heap>> {
@@ -81,18 +81,8 @@ fn refill(class: Class) -> Option<Block> {
     crate::retry_after_release(|| match current_or_new() {
         // SAFETY: see `current`.
         Some(mut heap) => unsafe { heap.as_mut() }.refill(class),
-        None => allocate_without_heap(class),
+        None => pool::take_block(class),
     })
-}
-
-#[cold]
-fn allocate_without_heap(class: Class) -> Option<Block> {
-    let mut slot = [MaybeUninit::uninit()];
-    if let (_, Some(rest)) = pool::take(class, 0)?.unload(&mut slot) {
-        pool::give(rest.into_parcel());
-    }
-    // SAFETY: `unload` fills at least one slot.
-    Some(unsafe { slot[0].assume_init() })
 }
 
 /// # Safety
