@@ -4,7 +4,8 @@
 //! blocks because no store then waits for its address on a load from the heap, which made an array
 //! of pointers 4 ns slower for each allocation and free.
 
-use std::mem::MaybeUninit;
+use std::alloc::Layout;
+use std::iter;
 use std::ptr::NonNull;
 
 use crate::class::Class;
@@ -50,7 +51,7 @@ fn usual_room(class: Class) -> usize {
 impl Heap {
     /// Makes a heap, which is itself a block of the pool.
     pub(crate) fn create(shard: usize) -> Option<NonNull<Heap>> {
-        let heap = pool::take_block(Class::of_layout(std::alloc::Layout::new::<Heap>())?)?.cast();
+        let heap = pool::take_block(Class::of_layout(Layout::new::<Heap>())?)?.cast();
         let lists = [FreeList { first: None, room: 0 }; _];
         let reserves = [const { Reserve { supply: None, overflows: 0 } }; _];
         // SAFETY: the block is ours, and fits.
@@ -65,7 +66,7 @@ impl Heap {
         // SAFETY: the caller's.
         unsafe {
             heap.as_mut().empty();
-            pool::give_blocks(&[heap.cast()]);
+            pool::give_blocks(iter::once(heap.cast()));
         }
     }
 
@@ -131,17 +132,10 @@ impl Heap {
 
     /// Returns a list's blocks to their pages, and tells how many went together on average.
     fn empty_list(&mut self, class: Class) -> Option<usize> {
-        let mut blocks = [MaybeUninit::uninit(); MOST_BLOCKS];
-        let mut next = self.lists[class.index()].first.take();
-        let mut count = 0;
-        while let Some(block) = next {
-            blocks[count].write(block);
-            count += 1;
-            // SAFETY: as in `pop`.
-            next = unsafe { block.cast().read() };
-        }
-        // SAFETY: the first `count` are the free blocks just taken off the list.
-        count.checked_div(unsafe { pool::give_blocks(blocks[..count].assume_init_ref()) })
+        let first = self.lists[class.index()].first.take();
+        // SAFETY: the blocks are off the list, and `successors` reads each link before it yields
+        // the block.
+        unsafe { pool::give_blocks(iter::successors(first, |block| block.cast().read())) }
     }
 
     /// Returns every block to its page.

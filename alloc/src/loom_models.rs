@@ -6,7 +6,6 @@ use std::sync::Arc;
 use loom::cell::UnsafeCell;
 use loom::thread::{self, JoinHandle};
 
-use crate::Block;
 use crate::class::Class;
 use crate::page::{Page, Parcel, Supply};
 use crate::region::SLICE;
@@ -51,8 +50,8 @@ impl World {
         self.write_to(indices.iter().copied());
         // SAFETY: each model frees only blocks that are out, and they are inside the page.
         self.give(unsafe {
-            let block = |index: &usize| self.page.start().add(index * SIZE);
-            Parcel::new(self.page(), &indices.iter().map(block).collect::<Vec<Block>>())
+            let mut blocks = indices.iter().map(|index| self.page.start().add(index * SIZE));
+            Parcel::new(self.page(), blocks.next().unwrap(), &mut blocks).0
         })
     }
 

@@ -111,12 +111,6 @@ impl Page {
         self.shard.into()
     }
 
-    /// How many of `blocks`, from the first on, are in this page.
-    pub(crate) fn leading(&self, blocks: &[Block]) -> usize {
-        let (start, length) = (self.start.addr().get(), self.slices() * SLICE);
-        blocks.iter().take_while(|block| block.addr().get().wrapping_sub(start) < length).count()
-    }
-
     fn vacancy(&self, count: u16) -> Vacancy {
         debug_assert!(count <= self.capacity, "a block was freed twice");
         match count {
@@ -144,28 +138,47 @@ pub(crate) struct Parcel {
 }
 
 impl Parcel {
+    /// Packs `first`, and as many of `more` as are in `page` too. Also returns the block that was
+    /// not, if there is one.
+    ///
     /// # Safety
     ///
-    /// `blocks` are distinct blocks of `page`, at least one, which the caller gives up.
+    /// `first` is a block of `page`. All the blocks are distinct, and the caller gives them up.
     #[inline]
-    pub(crate) unsafe fn new(page: &'static Page, blocks: &[Block]) -> Parcel {
-        let start = page.start.addr().get();
-        let position = |block: &Block| ((block.addr().get() - start) / GRAIN) as Position;
-        let mut first = END;
-        for bundle in blocks.chunks(page.size as usize / size_of::<Position>() - MEMBERS + 1) {
-            let (words, members) = (bundle[0].cast::<Position>(), &bundle[1..]);
-            // SAFETY: the first block is ours, and the chunk is no longer than it can describe.
+    pub(crate) unsafe fn new(
+        page: &'static Page,
+        first: Block,
+        more: &mut impl Iterator<Item = Block>,
+    ) -> (Parcel, Option<Block>) {
+        let (start, length) = (page.start.addr().get(), page.slices() * SLICE);
+        let offset = |block: Block| block.addr().get().wrapping_sub(start);
+        let most_members = page.size as usize / size_of::<Position>() - MEMBERS;
+        let mut contents = Stock::NONE;
+        let mut next = Some(first);
+        while let Some(bundle) = next.filter(|&block| offset(block) < length) {
+            let (words, mut members) = (bundle.cast::<Position>(), 0);
+            next = more.next();
+            // SAFETY: the bundle is ours, and has room for that many members.
             unsafe {
-                words.add(NEXT).write(first);
-                words.add(COUNT).write(members.len() as u16);
-                for (index, member) in members.iter().enumerate() {
-                    words.add(MEMBERS + index).write(position(member));
+                while let Some(member) = next.map(offset)
+                    && member < length
+                    && members < most_members
+                {
+                    words.add(MEMBERS + members).write((member / GRAIN) as Position);
+                    members += 1;
+                    next = more.next();
                 }
+                words.add(NEXT).write(contents.first);
+                words.add(COUNT).write(members as u16);
             }
-            first = position(&bundle[0]);
+            contents.first = (offset(bundle) / GRAIN) as Position;
+            contents.count += 1 + members as u16;
         }
-        let contents = Stock { first, count: blocks.len() as u16, untouched: 0 };
-        Parcel { page, contents, tail: Some(blocks[0].cast()) }
+        (Parcel { page, contents, tail: Some(first.cast()) }, next)
+    }
+
+    pub(crate) fn blocks(&self) -> usize {
+        self.contents.count.into()
     }
 
     pub(crate) fn page(&self) -> &'static Page {

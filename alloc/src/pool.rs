@@ -45,22 +45,22 @@ pub(crate) fn give(parcel: Parcel) {
     }
 }
 
-/// Returns blocks to their pages, neighbours together. Returns the number of parcels that took.
+/// Returns blocks to their pages, neighbours together, and tells how many went together on average.
 ///
 /// # Safety
 ///
-/// They are distinct blocks of pages, which the caller gives up.
-pub(crate) unsafe fn give_blocks(mut blocks: &[Block]) -> usize {
-    let mut parcels = 0;
-    while let Some(&first) = blocks.first() {
-        // SAFETY: the caller's, and `leading` picks only blocks of that page.
-        unsafe {
-            let page = Region::page_of(first);
-            let (neighbours, rest) = blocks.split_at(page.leading(blocks));
-            give(Parcel::new(page, neighbours));
-            blocks = rest;
-        }
+/// They are distinct blocks of pages, which the caller gives up as it yields them.
+#[inline]
+pub(crate) unsafe fn give_blocks(mut blocks: impl Iterator<Item = Block>) -> Option<usize> {
+    let (mut given, mut parcels) = (0, 0);
+    let mut next = blocks.next();
+    while let Some(first) = next {
+        let parcel;
+        // SAFETY: the caller's.
+        (parcel, next) = unsafe { Parcel::new(Region::page_of(first), first, &mut blocks) };
+        given += parcel.blocks();
         parcels += 1;
+        give(parcel);
     }
-    parcels
+    given.checked_div(parcels)
 }

@@ -108,7 +108,7 @@ unsafe fn overflow(block: Block, class: Class) {
     unsafe {
         match current_or_new() {
             Some(mut heap) => heap.as_mut().overflow(block, class),
-            None => _ = pool::give_blocks(&[block]),
+            None => _ = pool::give_blocks(std::iter::once(block)),
         }
     }
 }
