@@ -200,7 +200,11 @@ pub unsafe fn switch(save: *mut StackPointer, to: StackPointer, message: *mut ()
 /// # Safety
 /// As for [`switch`].
 #[inline(always)]
-pub unsafe fn switch_inline(save: *mut StackPointer, to: StackPointer, message: *mut ()) -> *mut () {
+pub unsafe fn switch_inline(
+    save: *mut StackPointer,
+    to: StackPointer,
+    message: *mut (),
+) -> *mut () {
     let received;
     // SAFETY: as in `switch`. Both contexts are within the red zone while rsp is above them.
     unsafe {
