@@ -4,6 +4,7 @@
 //! pages start on a slice. So padding a size to its alignment is all that alignment takes.
 
 use std::alloc::Layout;
+use std::hint::cold_path;
 
 use crate::region::SLICE;
 
@@ -32,10 +33,12 @@ impl Class {
         if last < LARGEST_FINE {
             Some(Class((last / GRAIN) as u8))
         } else if last < LARGEST {
+            cold_path();
             let doublings = (last.ilog2() - LARGEST_FINE.ilog2()) as usize;
             let quarter = (last >> (last.ilog2() - 2)) & 3;
             Some(Class((FINE_CLASSES + 4 * doublings + quarter) as u8))
         } else {
+            cold_path();
             (size == 0).then_some(Class(0))
         }
     }
@@ -45,6 +48,7 @@ impl Class {
         if layout.align() <= GRAIN {
             Class::of_size(layout.size())
         } else if layout.align() <= SLICE {
+            cold_path();
             Class::of_size(layout.pad_to_align().size().max(layout.align()))
         } else {
             None

@@ -52,7 +52,8 @@ impl HeapRef {
     /// its worker's heap each time it is resumed.
     #[inline]
     pub unsafe fn install(self) {
-        SLOT.set(self);
+        // It cannot fail, as the slot has no destructor. See `current` for why it is not `set`.
+        _ = SLOT.try_with(|slot| slot.set(self));
     }
 }
 
@@ -60,7 +61,8 @@ impl HeapRef {
 /// so it may be borrowed mutably for the length of one such call.
 #[inline]
 fn current() -> Option<NonNull<Heap>> {
-    let HeapRef(heap) = SLOT.get();
+    // Unlike `get`, `try_with` is inlined early enough for the access to become one instruction.
+    let HeapRef(heap) = SLOT.try_with(Cell::get).ok()?;
     NonNull::new(heap).filter(|_| heap.addr() > HeapRef::NEVER.0.addr())
 }
 
