@@ -10,6 +10,8 @@ use std::time::Duration;
 use std::{env, fs, thread};
 
 use greenlane_alloc::{Alloc, HeapRef, allocate, free, release_idle, stats};
+use greenlane_arch::{ThreadPointer, call_as};
+use greenlane_lane::{Carrier, Lane};
 
 #[global_allocator]
 static ALLOCATOR: Alloc = Alloc;
@@ -292,14 +294,40 @@ fn a_child_forked_amid_allocation_can_allocate() {
     });
 }
 
+fn fork_during_a_sweep() {
+    drop(black_box(parked(20_000)));
+    in_child(|| {
+        drop(black_box(parked(20_000)));
+        wait_until(|| stats().cached_bytes <= 2 * MIB);
+    });
+}
+
 #[test]
 fn a_child_forked_during_a_sweep_still_gives_memory_back() {
+    alone(fork_during_a_sweep);
+}
+
+#[test]
+fn a_lane_allocates_and_forks_with_its_workers_heap() {
+    unsafe extern "C" fn on_lane(heap: *mut ()) {
+        // SAFETY: it points to the heap of the thread that runs the lane.
+        unsafe { heap.cast::<HeapRef>().read().install() };
+        fork_during_a_sweep();
+    }
+
     alone(|| {
-        drop(black_box(parked(20_000)));
-        in_child(|| {
-            drop(black_box(parked(20_000)));
-            wait_until(|| stats().cached_bytes <= 2 * MIB);
-        });
+        greenlane_lane::init().unwrap();
+        let lane = Lane::acquire().unwrap();
+        let before = stats().heaps;
+        let work = || {
+            let _carrier = Carrier::register().unwrap();
+            let (mut heap, own) = (HeapRef::of_this_thread(), ThreadPointer::current());
+            // SAFETY: one worker runs at a time, and a panic in `on_lane` aborts.
+            unsafe { call_as((&raw mut heap).cast(), on_lane, lane.thread_pointer(), own) };
+        };
+        // The second worker finds the slot of the lane pointing at a heap that has gone.
+        (0..2).for_each(|_| thread::scope(|scope| scope.spawn(work).join().unwrap()));
+        assert_eq!(stats().heaps, before);
     });
 }
 
