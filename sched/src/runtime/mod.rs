@@ -1,0 +1,248 @@
+//! What a runtime's threads share, and its start and end.
+//!
+//! The monitor and the workers each hold a reference, and they end only when the runtime has been closed
+//! and has no task. So a task may point to its runtime without counting.
+
+mod cgroup;
+mod config;
+mod events;
+mod metrics;
+mod registry;
+mod spawn;
+
+use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, OnceLock, Weak, mpsc};
+use std::time::Duration;
+use std::{fmt, io, thread};
+
+use crossbeam_utils::CachePadded;
+use greenlane_stack::StackSize;
+
+pub use self::config::{Admission, Config, Pinning, StallHandler};
+use self::config::{MOST_PROCS, check_procs, invalid};
+use self::events::Alarm;
+pub use self::metrics::Metrics;
+pub(crate) use self::registry::{Registration, Registry};
+use crate::driver::Driver;
+use crate::idle::Idle;
+use crate::lanes::LanePool;
+use crate::monitor::{Monitor, MonitorLink};
+use crate::processor::{Processor, Public};
+use crate::queue::GlobalQueue;
+use crate::shim::{self, Mutex, lock};
+use crate::time::Clock;
+use crate::worker::{Placement, WorkerPool};
+
+/// The default limit on shared lanes, for each processor and in all. More lanes mean fewer tasks behind
+/// a stalled one; each costs 5 KB, and is made only when a batch of tasks needs it.
+const SHARED_LANES_PER_PROC: usize = 32;
+const FEWEST_SHARED_LANES: usize = 256;
+
+/// A scheduler, with its threads and tasks.
+pub struct Runtime {
+    pub(crate) idle: CachePadded<Idle>,
+    pub(crate) global: CachePadded<GlobalQueue>,
+    pub(crate) workers: CachePadded<WorkerPool>,
+    pub(crate) lanes: CachePadded<LanePool>,
+    pub(crate) monitor: CachePadded<MonitorLink>,
+    alarm: CachePadded<Alarm>,
+    /// The counts of tasks for callers that hold no processor.
+    spawned_outside: CachePadded<AtomicU64>,
+    finished_outside: AtomicU64,
+    /// Every processor that there has ever been. The `Release` of the count publishes each.
+    processors: Box<[OnceLock<Arc<Public>>]>,
+    processor_count: AtomicUsize,
+    closing: AtomicBool,
+    pub(crate) driver: Arc<dyn Driver>,
+    pub(crate) clock: Clock,
+    pub(crate) placement: Placement,
+    pub(crate) stack_size: StackSize,
+    pub(crate) busy_poll: bool,
+    pub(crate) hibernation: bool,
+    pub(crate) on_stall: Option<StallHandler>,
+    admission: Option<Box<dyn Admission>>,
+    /// The monitor's thread, and a channel that closes when it ends.
+    supervisor: Mutex<Option<(thread::JoinHandle<()>, mpsc::Receiver<()>)>>,
+    this: Weak<Self>,
+}
+
+impl Runtime {
+    /// Checks `config` and starts the threads.
+    pub fn start(
+        config: Config,
+        driver: Arc<dyn Driver>,
+        admission: Option<Box<dyn Admission>>,
+    ) -> io::Result<Arc<Self>> {
+        // Lanes and threads are made under a real thread's identity.
+        crate::blocking(|| {
+            let runtime = Self::new(config, driver, admission)?;
+            runtime.start_threads().inspect_err(|_| runtime.stop_workers())?;
+            Ok(runtime)
+        })
+    }
+
+    fn new(
+        config: Config,
+        driver: Arc<dyn Driver>,
+        admission: Option<Box<dyn Admission>>,
+    ) -> io::Result<Arc<Self>> {
+        let cores = core_affinity::get_core_ids().ok_or_else(io::Error::last_os_error)?;
+        let procs = config.resolve_procs(cores.len())?;
+        let stack_size = config.stack_size.map_or(Ok(StackSize::DEFAULT), StackSize::new);
+        let stack_size = stack_size.map_err(|problem| invalid("stack_size", problem))?;
+        let shared_lanes = match config.shared_lanes {
+            Some(0) => return Err(invalid("shared_lanes", "a runtime needs at least one")),
+            Some(lanes) => lanes,
+            None => FEWEST_SHARED_LANES.max(SHARED_LANES_PER_PROC * procs),
+        };
+        shim::init_fences();
+        greenlane_lane::init()?;
+        greenlane_stack::overflow::install(|out| match crate::current::task() {
+            Some(task) => write!(out, "{}", *task),
+            None => out.write_str("a thread"),
+        });
+        let lanes = LanePool::new(config.private_lanes, shared_lanes)?;
+        let runtime = Arc::new_cyclic(|this| Self {
+            idle: CachePadded::default(),
+            global: CachePadded::default(),
+            workers: WorkerPool::new(config.max_threads).into(),
+            lanes: lanes.into(),
+            monitor: CachePadded::default(),
+            alarm: CachePadded::default(),
+            spawned_outside: CachePadded::default(),
+            finished_outside: AtomicU64::new(0),
+            processors: (0..MOST_PROCS).map(|_| OnceLock::new()).collect(),
+            processor_count: AtomicUsize::new(0),
+            closing: AtomicBool::new(false),
+            driver,
+            clock: Clock::new(),
+            placement: Placement::new(config.pinning, cores),
+            stack_size,
+            busy_poll: config.busy_poll,
+            hibernation: config.hibernation,
+            on_stall: config.on_stall,
+            admission,
+            supervisor: Mutex::default(),
+            this: this.clone(),
+        });
+        runtime.resize(procs);
+        runtime.placement.review(procs, 0);
+        Ok(runtime)
+    }
+
+    fn start_threads(&self) -> io::Result<()> {
+        let no_thread = |cause: io::Error| {
+            io::Error::new(cause.kind(), format!("cannot start the runtime's threads: {cause}"))
+        };
+        self.workers.staff(self).map_err(no_thread)?;
+        let (runtime, (running, ended)) = (self.share(), mpsc::channel());
+        let monitor = thread::Builder::new().name("greenlane-watch".into()).spawn(move || {
+            let _running = running;
+            Monitor::run(&runtime);
+            runtime.stop_workers();
+        });
+        *lock(&self.supervisor) = Some((monitor.map_err(no_thread)?, ended));
+        Ok(())
+    }
+
+    fn stop_workers(&self) {
+        self.resize(0);
+        self.workers.join();
+    }
+
+    fn resize(&self, procs: usize) {
+        self.workers.set_procs(procs, || {
+            let index = self.processor_count();
+            let processor = Processor::new(index as u16);
+            self.processors[index].get_or_init(|| processor.public.clone());
+            self.processor_count.store(index + 1, Release);
+            processor
+        });
+        self.wake_worker();
+    }
+
+    /// Changes how many tasks may run at once. A processor too many goes when its task next stops.
+    pub fn set_procs(&self, procs: usize) -> io::Result<()> {
+        self.resize(check_procs("procs", procs, self.workers.max_threads())?);
+        self.monitor.summon();
+        Ok(())
+    }
+
+    /// Refuses new tasks from outside, and asks every task to stop. The threads end with the last task.
+    pub fn close(&self) {
+        if !self.closing.swap(true, SeqCst) {
+            self.listed_tasks().for_each(|task| task.notify());
+            self.monitor.summon();
+        }
+    }
+
+    /// After [`close`](Self::close), waits for the tasks and then the threads to end. False if tasks
+    /// are left after `timeout`.
+    pub fn wait_until_stopped(&self, timeout: Duration) -> bool {
+        crate::blocking(|| {
+            let Some((monitor, ended)) = lock(&self.supervisor).take() else { return true };
+            let _ = ended.recv_timeout(timeout);
+            let is_over = self.task_count() == 0;
+            if is_over {
+                self.monitor.summon();
+                monitor.join().expect("the monitor does not panic");
+            }
+            is_over
+        })
+    }
+
+    /// Whether [`close`](Self::close) has been called.
+    #[inline]
+    pub fn is_closing(&self) -> bool {
+        self.closing.load(SeqCst)
+    }
+
+    /// A counted reference to this runtime.
+    pub fn share(&self) -> Arc<Self> {
+        self.this.upgrade().expect("the caller has a reference")
+    }
+
+    /// How many tasks may run at once; zero once the runtime has stopped.
+    #[inline]
+    pub fn procs(&self) -> usize {
+        self.workers.procs()
+    }
+
+    /// About how many processors are neither asleep nor searching.
+    #[inline]
+    pub(crate) fn busy_processors(&self) -> usize {
+        let census = self.idle.census();
+        self.procs().saturating_sub(census.sleepers() + census.searchers())
+    }
+
+    #[inline]
+    pub(crate) fn processor_count(&self) -> usize {
+        self.processor_count.load(Acquire)
+    }
+
+    #[inline]
+    pub(crate) fn processor(&self, index: u16) -> &Public {
+        self.processors[usize::from(index)].get().expect("the index is a processor's")
+    }
+
+    /// Every processor, retired ones included: they may still have timers and listed tasks.
+    #[inline]
+    pub(crate) fn processors(&self) -> impl Iterator<Item = &Public> + Clone {
+        (0..self.processor_count()).map(|index| self.processor(index as u16))
+    }
+
+    /// Gives free memory back to the OS. True if there may be more to give later.
+    pub(crate) fn tidy(&self) -> bool {
+        self.lanes.reconsider();
+        self.processors().for_each(|public| public.registry.shrink());
+        greenlane_stack::trim() | greenlane_alloc::release_idle()
+    }
+}
+
+impl fmt::Debug for Runtime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (procs, tasks) = (self.procs(), self.task_count());
+        f.debug_struct("Runtime").field("procs", &procs).field("tasks", &tasks).finish()
+    }
+}

@@ -1,0 +1,99 @@
+//! The one decision on which wake, timeout and cancellation compete.
+
+use std::mem;
+use std::ptr::NonNull;
+
+use crate::task::{Header, Rouse, Runnable};
+use crate::current::Current;
+use crate::schedule;
+
+/// The current task's offer to be woken, once.
+///
+/// Open it, leave [`Waiter`]s with the primitives of interest, and [`park`](crate::park()) until there
+/// is a [`token`](Self::token). To give up, [`close`](Self::close) it. A task has one wait at a time:
+/// its waiters must all be withdrawn before it opens another.
+#[derive(Debug)]
+pub struct Wait {
+    task: Current,
+}
+
+impl Wait {
+    /// Opens a wait for the current task or thread.
+    #[inline]
+    pub fn open() -> Self {
+        let task = Current::get();
+        task.header().state.open();
+        Self { task }
+    }
+
+    /// The means to end this wait.
+    #[inline]
+    pub fn waiter(&self) -> Waiter {
+        Waiter(self.task.as_ptr())
+    }
+
+    /// The winning waker's token, once there is one.
+    #[inline]
+    pub fn token(&self) -> Option<u32> {
+        self.task.header().state.token()
+    }
+
+    /// Gives up. `None` means that nobody woke it and now nobody can; otherwise a waker won.
+    #[inline]
+    pub fn close(&self) -> Option<u32> {
+        self.task.header().state.close()
+    }
+}
+
+/// An uncounted reference to a [`Wait`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Waiter(NonNull<Header>);
+
+// SAFETY: it reaches only an atomic word.
+unsafe impl Send for Waiter {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Waiter {}
+
+impl Waiter {
+    /// Ends the wait with `token`, which has 24 bits. `None` if it was woken or closed already. The
+    /// owner may see the token at once.
+    ///
+    /// # Safety
+    /// The owner has not moved on from the wait: for example, the caller holds the lock that the
+    /// owner needs to withdraw this waiter.
+    #[inline]
+    pub unsafe fn wake(self, token: u32) -> Option<Wakeup> {
+        // SAFETY: the owner is still there, and so is its record.
+        let rouse = unsafe { self.0.as_ref() }.state.wake(token)?;
+        Some(Wakeup { task: self.0, rouse })
+    }
+}
+
+/// The second half of a wake. Dropping it lets the task run, so drop it after unlocking.
+#[derive(Debug)]
+pub struct Wakeup {
+    task: NonNull<Header>,
+    rouse: Rouse,
+}
+
+impl Wakeup {
+    /// Lets many tasks run, in order.
+    pub fn all(wakeups: impl IntoIterator<Item = Self>) {
+        wakeups.into_iter().filter_map(|mut wakeup| wakeup.take()).for_each(schedule::last);
+    }
+
+    #[inline]
+    fn take(&mut self) -> Option<Runnable> {
+        // SAFETY: the `Rouse` is this record's, and is used once.
+        unsafe { Header::roused(self.task, mem::replace(&mut self.rouse, Rouse::Nothing)) }
+    }
+}
+
+impl Drop for Wakeup {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(task) = self.take() {
+            schedule::next(task);
+        }
+    }
+}
