@@ -1,0 +1,222 @@
+//! What a channel holds under its lock, and every step that changes it. Nothing here waits.
+//!
+//! Invariants:
+//! - Receivers queue only while the buffer is empty, and senders only while there is no room. Both
+//!   queue at once only when they are arms of one select.
+//! - A waker finishes the sleeper's operation for it, so nobody can overtake a waiter.
+//! - A waiter that wakes to find its slot unchanged starts again. That is how it learns of a
+//!   disconnection.
+//!
+//! A select chooses a send before the message exists. It therefore takes a [`Berth`], which makes the
+//! send certain: room in the buffer, or a receiver that is bound to wait for it.
+
+use std::collections::VecDeque;
+use std::mem;
+
+use greenlane_sched::Waiter;
+
+use super::TrySendError;
+use crate::wait::{Key, Sleeper, WaitList, Wake};
+
+/// An empty buffer keeps room for this many messages; one that a burst made larger is freed.
+const KEPT_MESSAGES: usize = 4096;
+
+/// The payload of a queued sender.
+pub(super) enum Outgoing<T> {
+    Message(T),
+    /// A receiver has the message.
+    Sent,
+    /// An arm of a select, which has no message yet.
+    Offer,
+    /// The offer was accepted.
+    Accepted(Berth),
+}
+
+/// The payload of a queued receiver.
+pub(super) enum Incoming<T> {
+    Nothing,
+    Message(T),
+    /// A select holds this receiver as its [`Berth`].
+    Promised,
+    /// Promised, but to a future that has been dropped. The select removes the node.
+    Abandoned,
+}
+
+/// Where a selected send will put its message.
+#[derive(Clone, Copy)]
+pub(super) enum Berth {
+    Buffer,
+    Receiver(Key),
+}
+
+/// What a receiver finds.
+pub(super) enum Taken<T> {
+    Message(T),
+    /// A select is about to put the message in this detached node.
+    Promised(Key),
+    Empty,
+    Disconnected,
+}
+
+pub(super) struct State<T> {
+    buffer: VecDeque<T>,
+    /// The capacity, less the berths taken in the buffer.
+    limit: usize,
+    pub(super) disconnected: bool,
+    pub(super) receivers: WaitList<Incoming<T>>,
+    pub(super) senders: WaitList<Outgoing<T>>,
+    /// Those in `Select::ready`, who are woken by any change. Few channels ever have one.
+    pub(super) observers: Option<Box<WaitList<()>>>,
+}
+
+impl<T> State<T> {
+    pub(super) fn new(capacity: Option<usize>) -> Self {
+        Self {
+            buffer: VecDeque::new(),
+            limit: capacity.unwrap_or(usize::MAX),
+            disconnected: false,
+            receivers: WaitList::new(),
+            senders: WaitList::new(),
+            observers: None,
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.buffer.len()
+    }
+
+    #[inline]
+    fn has_room(&self) -> bool {
+        self.buffer.len() < self.limit
+    }
+
+    /// Whether a send by `waiter` looks possible. A select never meets itself.
+    pub(super) fn can_put(&self, waiter: Option<Waiter>) -> bool {
+        self.disconnected || self.has_room() || self.receivers.has_queue_besides(waiter)
+    }
+
+    /// Whether a receive by `waiter` looks possible.
+    pub(super) fn can_take(&self, waiter: Option<Waiter>) -> bool {
+        self.disconnected || !self.buffer.is_empty() || self.senders.has_queue_besides(waiter)
+    }
+
+    /// Gives `message` to a waiting receiver, or else to the buffer.
+    #[inline(always)]
+    pub(super) fn put(&mut self, message: T) -> Result<Option<Wake>, TrySendError<T>> {
+        if self.disconnected {
+            return Err(TrySendError::Disconnected(message));
+        }
+        match self.hand_over(message) {
+            Ok(wake) => Ok(Some(wake)),
+            Err(message) if self.has_room() => {
+                self.buffer.push_back(message);
+                Ok(None)
+            }
+            Err(message) => Err(TrySendError::Full(message)),
+        }
+    }
+
+    #[inline(always)]
+    fn hand_over(&mut self, message: T) -> Result<Wake, T> {
+        let Some((key, wake)) = self.receivers.wake_first() else { return Err(message) };
+        self.receivers[key] = Incoming::Message(message);
+        Ok(wake)
+    }
+
+    /// Takes the oldest message, from the buffer or else from a waiting sender.
+    #[inline(always)]
+    pub(super) fn take(&mut self) -> (Taken<T>, Option<Wake>) {
+        if let Some(message) = self.buffer.pop_front() {
+            if self.buffer.is_empty() && self.buffer.capacity() > KEPT_MESSAGES {
+                self.buffer = VecDeque::new();
+            }
+            let wake = if self.senders.has_queue() { self.admit_sender() } else { None };
+            return (Taken::Message(message), wake);
+        }
+        let Some((key, wake)) = self.senders.wake_first() else {
+            return (if self.disconnected { Taken::Disconnected } else { Taken::Empty }, None);
+        };
+        if let Outgoing::Message(message) = mem::replace(&mut self.senders[key], Outgoing::Sent) {
+            return (Taken::Message(message), Some(wake));
+        }
+        let receiver = self.receivers.push_detached(Sleeper::Nobody, Incoming::Promised);
+        self.senders[key] = Outgoing::Accepted(Berth::Receiver(receiver));
+        (Taken::Promised(receiver), Some(wake))
+    }
+
+    /// Gives room in the buffer, if there is any, to the first waiting sender.
+    fn admit_sender(&mut self) -> Option<Wake> {
+        if !self.has_room() {
+            return None;
+        }
+        let (key, wake) = self.senders.wake_first()?;
+        if let Outgoing::Message(message) = mem::replace(&mut self.senders[key], Outgoing::Sent) {
+            self.buffer.push_back(message);
+        } else {
+            self.limit -= 1;
+            self.senders[key] = Outgoing::Accepted(Berth::Buffer);
+        }
+        Some(wake)
+    }
+
+    /// Makes a later [`fill`](Self::fill) certain, if a send is possible now.
+    pub(super) fn reserve(&mut self) -> Option<(Berth, Option<Wake>)> {
+        if self.has_room() {
+            self.limit -= 1;
+            return Some((Berth::Buffer, None));
+        }
+        let (key, wake) = self.receivers.wake_first()?;
+        self.receivers[key] = Incoming::Promised;
+        Some((Berth::Receiver(key), Some(wake)))
+    }
+
+    /// Sends through `berth`. Fails only if every receiver has gone since it was taken.
+    pub(super) fn fill(&mut self, berth: Berth, message: T) -> Result<Option<Wake>, T> {
+        match berth {
+            Berth::Receiver(key) if matches!(self.receivers[key], Incoming::Promised) => {
+                self.receivers[key] = Incoming::Message(message);
+                return Ok(self.receivers.wake(key));
+            }
+            Berth::Receiver(key) => drop(self.receivers.remove(key)),
+            Berth::Buffer => self.limit += 1,
+        }
+        if self.disconnected {
+            return Err(message);
+        }
+        Ok(self.hand_over(message).map_err(|message| self.buffer.push_back(message)).ok())
+    }
+
+    /// Gives up `berth` without sending.
+    pub(super) fn vacate(&mut self, berth: Berth) -> Option<Wake> {
+        match berth {
+            Berth::Buffer => {
+                self.limit += 1;
+                self.admit_sender()
+            }
+            Berth::Receiver(key) if matches!(self.receivers[key], Incoming::Promised) => {
+                self.receivers[key] = Incoming::Nothing;
+                self.receivers.wake(key)
+            }
+            Berth::Receiver(key) => {
+                self.receivers.remove(key);
+                None
+            }
+        }
+    }
+
+    /// Withdraws a receiver that no longer wants its message. One that has arrived becomes the
+    /// channel's next, even if that overfills the buffer: its sender has been told that it was sent.
+    pub(super) fn abandon(&mut self, key: Key) -> Option<Wake> {
+        if matches!(self.receivers[key], Incoming::Promised) {
+            self.receivers[key] = Incoming::Abandoned;
+            return None;
+        }
+        let Incoming::Message(message) = self.receivers.remove(key) else { return None };
+        self.hand_over(message).map_err(|message| self.buffer.push_front(message)).ok()
+    }
+
+    /// Takes out the buffered messages, to be dropped after unlocking.
+    pub(super) fn discard(&mut self) -> VecDeque<T> {
+        mem::take(&mut self.buffer)
+    }
+}

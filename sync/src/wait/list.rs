@@ -1,0 +1,255 @@
+//! A first-in, first-out list of waiters, kept in a slab.
+//!
+//! A node is *queued* until a waker reaches it. After that it is *detached*: out of the queue, but
+//! still there for its owner to read and remove. A waker with nothing to tell a task may instead
+//! *release* the node, which removes it on the task's behalf.
+
+use std::ops::{Index, IndexMut};
+use std::{iter, mem};
+
+use greenlane_sched::Waiter;
+use slab::Slab;
+
+use super::{Sleeper, Wake, Wakes};
+
+/// The end of the queue.
+const END: u32 = u32::MAX;
+/// In `previous`: the node is not queued.
+const DETACHED: u32 = u32::MAX - 1;
+/// An empty list keeps this many nodes (6 KiB without payloads), so that everyday contention does
+/// not allocate; a larger one gives its memory back.
+const KEPT_NODES: usize = 256;
+
+/// Names a node until it is removed or released.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Key(u32);
+
+struct Node<P> {
+    previous: u32,
+    next: u32,
+    sleeper: Sleeper,
+    payload: P,
+}
+
+static_assertions::assert_eq_size!(Node<()>, [u8; 24]);
+
+/// Waiters in order of arrival, each with a payload `P`. Always used under a lock.
+pub(crate) struct WaitList<P> {
+    head: u32,
+    tail: u32,
+    nodes: Slab<Node<P>>,
+}
+
+impl<P> WaitList<P> {
+    pub(crate) const fn new() -> Self {
+        Self { head: END, tail: END, nodes: Slab::new() }
+    }
+
+    /// Whether any node is queued. Its owner may have given up and be on its way to remove it.
+    #[inline]
+    pub(crate) fn has_queue(&self) -> bool {
+        self.head != END
+    }
+
+    /// Whether any node is queued that is not `waiter`'s own.
+    pub(crate) fn has_queue_besides(&self, waiter: Option<Waiter>) -> bool {
+        let node = |index| self.nodes.get(index as usize);
+        iter::successors(node(self.head), |current| node(current.next))
+            .any(|node| !matches!(node.sleeper, Sleeper::Task(owner, _) if Some(owner) == waiter))
+    }
+
+    pub(crate) fn is_queued(&self, key: Key) -> bool {
+        self.nodes[key.0 as usize].previous != DETACHED
+    }
+
+    /// The number of nodes, queued or detached.
+    pub(crate) fn len(&self) -> usize {
+        self.nodes.len()
+    }
+
+    #[inline]
+    pub(crate) fn front(&self) -> Option<Key> {
+        self.has_queue().then_some(Key(self.head))
+    }
+
+    #[inline]
+    pub(crate) fn push_back(&mut self, sleeper: Sleeper, payload: P) -> Key {
+        self.link(Node { previous: self.tail, next: END, sleeper, payload })
+    }
+
+    pub(crate) fn push_front(&mut self, sleeper: Sleeper, payload: P) -> Key {
+        self.link(Node { previous: END, next: self.head, sleeper, payload })
+    }
+
+    /// Adds a node that only [`wake`](Self::wake) reaches.
+    #[inline]
+    pub(crate) fn push_detached(&mut self, sleeper: Sleeper, payload: P) -> Key {
+        self.insert(Node { previous: DETACHED, next: END, sleeper, payload })
+    }
+
+    /// Changes whom a node wakes, and returns the former sleeper, to be dropped after unlocking.
+    pub(crate) fn replace_sleeper(&mut self, key: Key, sleeper: Sleeper) -> Sleeper {
+        mem::replace(&mut self.node(key.0).sleeper, sleeper)
+    }
+
+    /// Removes the caller's own node. A future takes its waker out first.
+    #[inline]
+    pub(crate) fn remove(&mut self, key: Key) -> P {
+        self.detach(key);
+        let node = self.nodes.remove(key.0 as usize);
+        debug_assert!(
+            !matches!(node.sleeper, Sleeper::Future(_)),
+            "a waker would be dropped under the lock"
+        );
+        if self.nodes.capacity() > KEPT_NODES && self.nodes.is_empty() {
+            self.nodes = Slab::new();
+        }
+        node.payload
+    }
+
+    /// Detaches a node and wakes its owner, if that is still waiting.
+    #[inline]
+    pub(crate) fn wake(&mut self, key: Key) -> Option<Wake> {
+        self.detach(key);
+        // SAFETY: the node is in this list, and `&mut self` comes from the list's lock.
+        unsafe { self.node(key.0).sleeper.wake() }
+    }
+
+    /// As [`wake`](Self::wake), telling a task `token` instead of the one that it enlisted with.
+    pub(crate) fn wake_with(&mut self, key: Key, token: u32) -> Option<Wake> {
+        if let Sleeper::Task(_, enlisted) = &mut self.node(key.0).sleeper {
+            *enlisted = token;
+        }
+        self.wake(key)
+    }
+
+    /// Wakes the first owner that is still waiting.
+    #[inline]
+    pub(crate) fn wake_first(&mut self) -> Option<(Key, Wake)> {
+        loop {
+            let key = self.front()?;
+            if let Some(wake) = self.wake(key) {
+                return Some((key, wake));
+            }
+        }
+    }
+
+    pub(crate) fn wake_all(&mut self, wakes: &mut Wakes) {
+        while let Some((_, wake)) = self.wake_first() {
+            wakes.push(wake);
+        }
+    }
+
+    /// Wakes the first task that is still waiting, and removes its node.
+    pub(crate) fn release_first(&mut self) -> Option<Wake> {
+        let (key, wake) = self.wake_first()?;
+        self.remove(key);
+        Some(wake)
+    }
+
+    pub(crate) fn release_all(&mut self) -> Wakes {
+        let mut wakes = Wakes::default();
+        while let Some(wake) = self.release_first() {
+            wakes.push(wake);
+        }
+        wakes
+    }
+
+    #[inline]
+    fn node(&mut self, index: u32) -> &mut Node<P> {
+        &mut self.nodes[index as usize]
+    }
+
+    #[inline]
+    fn insert(&mut self, node: Node<P>) -> Key {
+        assert!(
+            self.nodes.len() < DETACHED as usize,
+            "more than four billion waiters on one primitive"
+        );
+        Key(self.nodes.insert(node) as u32)
+    }
+
+    /// Inserts a node between the neighbours that it names.
+    #[inline]
+    fn link(&mut self, node: Node<P>) -> Key {
+        let (previous, next) = (node.previous, node.next);
+        let key = self.insert(node);
+        *self.link_after(previous) = key.0;
+        *self.link_before(next) = key.0;
+        key
+    }
+
+    #[inline]
+    fn detach(&mut self, key: Key) {
+        let node = self.node(key.0);
+        let (previous, next) = (mem::replace(&mut node.previous, DETACHED), node.next);
+        if previous != DETACHED {
+            *self.link_after(previous) = next;
+            *self.link_before(next) = previous;
+        }
+    }
+
+    #[inline]
+    fn link_after(&mut self, index: u32) -> &mut u32 {
+        if index == END { &mut self.head } else { &mut self.node(index).next }
+    }
+
+    #[inline]
+    fn link_before(&mut self, index: u32) -> &mut u32 {
+        if index == END { &mut self.tail } else { &mut self.node(index).previous }
+    }
+}
+
+impl<P> Default for WaitList<P> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<P> Index<Key> for WaitList<P> {
+    type Output = P;
+
+    #[inline]
+    fn index(&self, key: Key) -> &P {
+        &self.nodes[key.0 as usize].payload
+    }
+}
+
+impl<P> IndexMut<Key> for WaitList<P> {
+    #[inline]
+    fn index_mut(&mut self, key: Key) -> &mut P {
+        &mut self.node(key.0).payload
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use std::task::Waker;
+
+    use super::*;
+
+    #[test]
+    fn wakes_in_order_around_removed_nodes() {
+        let mut list = WaitList::new();
+        let sleeper = || Sleeper::future(Waker::noop());
+        let keys: Vec<_> = (1..=5).map(|number| list.push_back(sleeper(), number)).collect();
+        list.push_front(sleeper(), 0);
+        list.push_detached(sleeper(), 9);
+        for key in [keys[1], keys[4]] {
+            list.replace_sleeper(key, Sleeper::Nobody);
+            list.remove(key);
+        }
+        list.push_back(sleeper(), 6);
+        let woken: Vec<_> = iter::from_fn(|| list.wake_first().map(|(key, _)| list[key])).collect();
+        assert_eq!(woken, [0, 1, 3, 4, 6]);
+    }
+
+    #[test]
+    fn a_large_list_gives_its_memory_back_when_it_drains() {
+        let mut list = WaitList::new();
+        let keys: Vec<_> =
+            (0..10 * KEPT_NODES).map(|_| list.push_back(Sleeper::Nobody, ())).collect();
+        keys.into_iter().for_each(|key| list.remove(key));
+        assert_eq!(list.nodes.capacity(), 0);
+    }
+}
