@@ -50,7 +50,8 @@ impl<T> fmt::Debug for SendFailure<T> {
 /// A receive failed: the channel is empty and disconnected, or the caller was cancelled.
 ///
 /// The pattern `RecvError` matches both, and the two compare equal. [`cancelled`](Self::cancelled)
-/// and the error's text tell them apart.
+/// and the error's text tell them apart. The pattern is a constant, whose name the compiler warns of
+/// unless it is written with a path, as in `Err(chan::RecvError)`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct RecvError {
     /// The cause is *where* this points. A field with more than one value would stop the constant
