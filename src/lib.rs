@@ -1,1 +1,41 @@
 //! Goroutines for Rust.
+
+mod driver;
+pub mod fs;
+mod future;
+pub mod io;
+pub mod net;
+pub mod process;
+pub mod runtime;
+pub mod signal;
+pub mod task;
+
+pub use greenlane_alloc::Alloc;
+pub use greenlane_sched::{Pinning, blocking, yield_now};
+pub use greenlane_stack::{Continuation, continuation};
+#[allow(unused_imports)]
+pub use greenlane_sync::*;
+
+pub use crate::future::block_on;
+pub use crate::runtime::{Handle, Runtime, run};
+pub use crate::task::{JoinHandle, sleep, spawn};
+
+/// Recursion deeper than any one stack.
+///
+/// ```
+/// fn depth(n: u32) -> u32 {
+///     match greenlane::stack::remaining() {
+///         _ if n == 0 => 0,
+///         left if left < 32 << 10 => greenlane::stack::grow(1 << 20, || depth(n - 1)) + 1,
+///         _ => depth(n - 1) + 1,
+///     }
+/// }
+/// assert_eq!(greenlane::spawn(|| depth(100_000)).join().unwrap(), 100_000);
+/// ```
+pub mod stack {
+    pub use greenlane_stack::{grow, remaining};
+}
+
+#[cfg(feature = "global-allocator")]
+#[global_allocator]
+static ALLOCATOR: Alloc = Alloc;
