@@ -1,14 +1,19 @@
 //! Goroutines for Rust.
 
+pub mod diagnostics;
 mod driver;
 pub mod fs;
 mod future;
 pub mod io;
+mod local;
 pub mod net;
+pub mod pool;
 pub mod process;
 pub mod runtime;
+mod scope;
 pub mod signal;
 pub mod task;
+pub mod testing;
 
 pub use greenlane_alloc::Alloc;
 pub use greenlane_sched::{Pinning, blocking, yield_now};
@@ -17,7 +22,11 @@ pub use greenlane_stack::{Continuation, continuation};
 pub use greenlane_sync::*;
 
 pub use crate::future::block_on;
+#[allow(unused_imports)]
+pub use crate::local::*;
 pub use crate::runtime::{Handle, Runtime, run};
+#[allow(unused_imports)]
+pub use crate::scope::*;
 pub use crate::task::{JoinHandle, sleep, spawn};
 
 /// Recursion deeper than any one stack.

@@ -45,7 +45,8 @@ fn run_as(worker: &Worker, closure: &mut dyn FnMut()) {
     let keeps_lane = lane.is_shared() && unsafe { lane.should_keep(|| worker.runtime.clock.now()) };
     let releases_lane = lane.is_shared() && !keeps_lane && !context.copying;
     let resumed_by = ptr::null_mut();
-    let mut call = Call { closure, worker, task: task.as_ptr(), releases_lane, keeps_lane, resumed_by };
+    let mut call =
+        Call { closure, worker, task: task.as_ptr(), releases_lane, keeps_lane, resumed_by };
     // SAFETY: the worker's own context is suspended until this task stops, so its identity is free.
     // `under_worker` returns only with the lane held, and the closure catches its panics.
     unsafe {

@@ -85,7 +85,9 @@ impl Current {
     pub(crate) fn get() -> Self {
         match task() {
             Some(task) => Self { task, counted: false, not_send: PhantomData },
-            None => Self { task: ManuallyDrop::new(thread()), counted: true, not_send: PhantomData },
+            None => {
+                Self { task: ManuallyDrop::new(thread()), counted: true, not_send: PhantomData }
+            }
         }
     }
 }
@@ -182,7 +184,8 @@ pub fn with_runtime<R>(f: impl FnOnce(Option<&Runtime>) -> R) -> R {
 /// Whether the current task was asked to stop, by itself or along with its runtime.
 #[inline]
 pub fn cancel_requested() -> bool {
-    with_current(Task::is_cancel_requested) || with_runtime(|it| it.is_some_and(Runtime::is_closing))
+    with_current(Task::is_cancel_requested)
+        || with_runtime(|it| it.is_some_and(Runtime::is_closing))
 }
 
 /// Whether it is worth spinning briefly before parking: whoever is awaited may be running on another

@@ -81,10 +81,15 @@ impl Idle {
 
     /// Turns a sleeper into a searcher.
     pub(crate) fn wake_up(&self) {
-        self.0.fetch_update(SeqCst, SeqCst, |word| {
-            Some(if Census(word).has_token() { word - TOKEN } else { word - SLEEPER + SEARCHER })
-        })
-        .expect("the update never declines");
+        self.0
+            .fetch_update(SeqCst, SeqCst, |word| {
+                Some(if Census(word).has_token() {
+                    word - TOKEN
+                } else {
+                    word - SLEEPER + SEARCHER
+                })
+            })
+            .expect("the update never declines");
     }
 }
 

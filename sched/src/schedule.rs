@@ -56,7 +56,11 @@ pub(crate) fn from_outside(task: Runnable) {
 }
 
 /// Calls `poll`, and adds the tasks of `runtime` that it wakes to `ready`, for the caller to queue.
-pub(crate) fn collect<R>(runtime: &Runtime, ready: &mut Vec<Runnable>, poll: impl FnOnce() -> R) -> R {
+pub(crate) fn collect<R>(
+    runtime: &Runtime,
+    ready: &mut Vec<Runnable>,
+    poll: impl FnOnce() -> R,
+) -> R {
     struct Reset;
     impl Drop for Reset {
         fn drop(&mut self) {

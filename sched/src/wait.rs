@@ -3,9 +3,9 @@
 use std::mem;
 use std::ptr::NonNull;
 
-use crate::task::{Header, Rouse, Runnable};
 use crate::current::Current;
 use crate::schedule;
+use crate::task::{Header, Rouse, Runnable};
 
 /// The current task's offer to be woken, once.
 ///

@@ -95,7 +95,9 @@ impl Lane {
         use Unwinding::*;
         self.unwinding.set(match self.unwinding.get() {
             Unhindered if self.lock.waiting() > 0 => KeepingMatesWaiting { since: now },
-            KeepingMatesWaiting { since } if now.saturating_sub(since) > nanos(UNWIND_GRACE) => LetGo,
+            KeepingMatesWaiting { since } if now.saturating_sub(since) > nanos(UNWIND_GRACE) => {
+                LetGo
+            }
             unchanged => unchanged,
         });
         !matches!(self.unwinding.get(), LetGo)
@@ -120,7 +122,9 @@ impl Lane {
             // SAFETY: its frames are on this stack, and end where it says.
             match unsafe { Segment::freeze(stack.frames_end(context.saved.get()), stack.top()) } {
                 Some(segment) => context.segment.set(Some(segment)),
-                None if task.context.lane().is_none() => return Err(io::ErrorKind::OutOfMemory.into()),
+                None if task.context.lane().is_none() => {
+                    return Err(io::ErrorKind::OutOfMemory.into());
+                }
                 None => handle_alloc_error(Layout::new::<[u8; 2048]>()),
             }
         }

@@ -108,7 +108,11 @@ impl LanePool {
     }
 
     /// Locks a shared lane for a starting task. `None` means that all are busy: try again soon.
-    pub(crate) fn take_shared(&self, batch: &mut Batch, procs: usize) -> io::Result<Option<Arc<Lane>>> {
+    pub(crate) fn take_shared(
+        &self,
+        batch: &mut Batch,
+        procs: usize,
+    ) -> io::Result<Option<Arc<Lane>>> {
         if let Some(lane) = batch.extend(None) {
             return Ok(Some(lane));
         }

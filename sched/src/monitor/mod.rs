@@ -111,7 +111,8 @@ impl<'r> Monitor<'r> {
         if now >= self.next_tidy {
             self.next_tidy = if runtime.tidy() { now + TIDY_PERIOD } else { NEVER };
         }
-        let next_errand = next_report.min(self.next_tidy).min(self.cold.tend(runtime, now, is_active));
+        let next_errand =
+            next_report.min(self.next_tidy).min(self.cold.tend(runtime, now, is_active));
         if is_active || runtime.is_closing() && self.tick < TICK || !self.lie_dormant(next_errand) {
             thread::park_timeout(Duration::from_nanos(self.tick));
         }
@@ -128,7 +129,9 @@ impl<'r> Monitor<'r> {
         match until {
             _ if !is_idle => {}
             NEVER => thread::park(),
-            _ => thread::park_timeout(Duration::from_nanos(until.saturating_sub(runtime.clock.now()))),
+            _ => thread::park_timeout(Duration::from_nanos(
+                until.saturating_sub(runtime.clock.now()),
+            )),
         }
         runtime.monitor.dormant.store(false, SeqCst);
         is_idle || is_over
@@ -203,7 +206,8 @@ impl<'r> Monitor<'r> {
         let is_unchanged = public.pulse.switches.get() == sighting.switches;
         let Some(task) = core.current.as_ref().filter(|_| is_unchanged) else { return };
         let (task, lane) = (task.task(), task.context.lane().cloned());
-        let Some(processor) = core.processor.take_if(|held| held.public.index == public.index) else {
+        let Some(processor) = core.processor.take_if(|held| held.public.index == public.index)
+        else {
             return;
         };
         let returns = worker.returns.get();
@@ -218,6 +222,15 @@ impl<'r> Monitor<'r> {
             self.tick = SHORTEST_TICK;
         }
         let since = sighting.since;
-        self.stalls.add(stall::Detached { worker, returns, task, lane, since, cause, is_awaited, reports: 0 });
+        self.stalls.add(stall::Detached {
+            worker,
+            returns,
+            task,
+            lane,
+            since,
+            cause,
+            is_awaited,
+            reports: 0,
+        });
     }
 }

@@ -145,7 +145,13 @@ pub(super) struct Stalls {
 impl Stalls {
     pub(super) fn new(runtime: &Runtime) -> Self {
         let reporter = Reporter { handler: runtime.on_stall.clone(), queue: None, next_warning: 0 };
-        Self { spinning: Vec::new(), blocked: Vec::new(), last_review: 0, next_review: NEVER, reporter }
+        Self {
+            spinning: Vec::new(),
+            blocked: Vec::new(),
+            last_review: 0,
+            next_review: NEVER,
+            reporter,
+        }
     }
 
     pub(super) fn add(&mut self, detached: Detached) {
@@ -179,7 +185,8 @@ impl Stalls {
                 self.reporter.send(stall, now);
             }
             let due = detached.due();
-            self.next_review = self.next_review.min(if due <= now { now + LANE_PERIOD } else { due });
+            self.next_review =
+                self.next_review.min(if due <= now { now + LANE_PERIOD } else { due });
         }
         self.next_review
     }
@@ -196,7 +203,8 @@ struct Reporter {
 impl Reporter {
     fn send(&mut self, stall: Stall, now: Nanos) {
         if self.handler.is_none() {
-            let is_stuck = stall.waiting_lane_mates > 0 && stall.duration.as_nanos() >= STUCK.into();
+            let is_stuck =
+                stall.waiting_lane_mates > 0 && stall.duration.as_nanos() >= STUCK.into();
             if !is_stuck || now < self.next_warning {
                 return;
             }

@@ -35,7 +35,8 @@ pub struct Metrics {
 impl Runtime {
     /// Reads the counters, one after another, without stopping anything.
     pub fn metrics(&self) -> Metrics {
-        let ((spawned, finished), (private_lanes, shared_lanes)) = (self.task_totals(), self.lanes.counts());
+        let ((spawned, finished), (private_lanes, shared_lanes)) =
+            (self.task_totals(), self.lanes.counts());
         let queues = self.processors().map(|public| &public.queue);
         Metrics {
             procs: self.procs(),

@@ -15,7 +15,12 @@ impl Runtime {
     /// Whatever `closure` and its result borrow outlives the task's use of them. With
     /// `options.copying`, nothing uses a pointer into the task's stack while it is suspended.
     #[inline]
-    pub unsafe fn spawn<F, T>(&self, options: Options, wait: bool, closure: F) -> io::Result<Joinable<T>>
+    pub unsafe fn spawn<F, T>(
+        &self,
+        options: Options,
+        wait: bool,
+        closure: F,
+    ) -> io::Result<Joinable<T>>
     where
         F: FnOnce() -> T + Send,
         T: Send,

@@ -68,7 +68,12 @@ impl<F: FnOnce() -> T, T> Record<F, T> {
     };
 
     #[inline]
-    fn allocate(runtime: Option<&Runtime>, id: TaskId, options: Options, closure: F) -> io::Result<NonNull<Header>> {
+    fn allocate(
+        runtime: Option<&Runtime>,
+        id: TaskId,
+        options: Options,
+        closure: F,
+    ) -> io::Result<NonNull<Header>> {
         let Some(record) = greenlane_alloc::allocate(Layout::new::<Self>()) else {
             return Err(io::ErrorKind::OutOfMemory.into());
         };
@@ -170,7 +175,8 @@ impl Task {
     /// A record for the calling thread, which parks in the kernel.
     pub(crate) fn for_thread() -> Self {
         let name = std::thread::current().name().map(str::to_owned);
-        let record = Record::allocate(None, TaskId::unique(), Options { name, ..Options::default() }, || ());
+        let record =
+            Record::allocate(None, TaskId::unique(), Options { name, ..Options::default() }, || ());
         Self(record.unwrap_or_else(|_| std::alloc::handle_alloc_error(Layout::new::<Header>())))
     }
 }

@@ -249,7 +249,11 @@ impl fmt::Display for Task {
     }
 }
 
-pub(crate) fn write_label(f: &mut fmt::Formatter<'_>, id: TaskId, name: Option<&str>) -> fmt::Result {
+pub(crate) fn write_label(
+    f: &mut fmt::Formatter<'_>,
+    id: TaskId,
+    name: Option<&str>,
+) -> fmt::Result {
     write!(f, "task {id}")?;
     name.map_or(Ok(()), |name| write!(f, " {name:?}"))
 }

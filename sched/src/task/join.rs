@@ -58,7 +58,11 @@ impl<T> Joinable<T> {
     /// # Panics
     /// If the result has been taken.
     pub fn poll(&mut self, waker: &Waker) -> Poll<Result<T, JoinError>> {
-        if set_joiner(self.task.header(), waker.clone()) { Poll::Pending } else { self.take().into() }
+        if set_joiner(self.task.header(), waker.clone()) {
+            Poll::Pending
+        } else {
+            self.take().into()
+        }
     }
 
     /// Call only after seeing `STORED`, which comes before `FINISHED`.

@@ -71,7 +71,11 @@ fn bind(task: &Runnable, lane: Arc<Lane>, top: *mut u8) -> ThreadPointer {
 
 impl Worker {
     /// Runs `task` from the worker's own context, and returns when the tasks that follow it run out.
-    pub(super) fn dispatch<'w>(&'w self, mut core: Entered<'w, Core>, task: Runnable) -> Entered<'w, Core> {
+    pub(super) fn dispatch<'w>(
+        &'w self,
+        mut core: Entered<'w, Core>,
+        task: Runnable,
+    ) -> Entered<'w, Core> {
         let ready = match task.context.lane() {
             Some(_) => resume(task),
             None => match self.start(&mut core, &task) {
@@ -124,14 +128,19 @@ impl Worker {
         Ok(Some(bind(task, lane, top)))
     }
 
-    fn find_lane(&self, processor: &mut Processor, task: &Runnable) -> io::Result<Option<Arc<Lane>>> {
+    fn find_lane(
+        &self,
+        processor: &mut Processor,
+        task: &Runnable,
+    ) -> io::Result<Option<Arc<Lane>>> {
         let (runtime, context) = (&*self.runtime, &task.context);
         if !context.copying {
             if context.wants_private_lane {
                 return Lane::new(Kind::Extra).map(Some);
             }
             let owners = iter::once(&*processor.public).chain(runtime.processors());
-            if let Some(lane) = runtime.lanes.take_private(owners.map(|owner| &*owner.spare_lanes)) {
+            if let Some(lane) = runtime.lanes.take_private(owners.map(|owner| &*owner.spare_lanes))
+            {
                 return Ok(Some(lane));
             }
         }
@@ -140,7 +149,12 @@ impl Worker {
 
     /// Ends a task that cannot start. Its closure is dropped here, as if inside `blocking`.
     #[cold]
-    fn fail<'w>(&'w self, mut core: Entered<'w, Core>, task: Runnable, cause: io::Error) -> Entered<'w, Core> {
+    fn fail<'w>(
+        &'w self,
+        mut core: Entered<'w, Core>,
+        task: Runnable,
+        cause: io::Error,
+    ) -> Entered<'w, Core> {
         let header = task.header();
         core.begin(task);
         drop(core);

@@ -117,7 +117,9 @@ impl Worker {
                 (None, _) => {}
             },
             // The panic hook has reported any panic, and there is nobody to pass it to.
-            Some(Err(waker)) => std::mem::forget(panic::catch_unwind(AssertUnwindSafe(|| waker.wake()))),
+            Some(Err(waker)) => {
+                std::mem::forget(panic::catch_unwind(AssertUnwindSafe(|| waker.wake())))
+            }
             None => {}
         }
     }
@@ -129,7 +131,8 @@ impl Worker {
         // SAFETY: this holds the `Runnable`, and no reference to the lane.
         let lane = unsafe { task.context.replace_lane(None) };
         if let Some(lane) = lane.filter(|lane| lane.kind == Kind::Pooled) {
-            let public = core.processor.as_ref().map_or_else(|| runtime.processor(0), |it| &it.public);
+            let public =
+                core.processor.as_ref().map_or_else(|| runtime.processor(0), |it| &it.public);
             runtime.lanes.give_back(lane, &public.spare_lanes);
         }
         if let Some(stack) = task.context.stack.take().filter(|it| it.size() == runtime.stack_size)

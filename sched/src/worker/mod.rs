@@ -82,7 +82,10 @@ impl Worker {
     /// The life of a worker thread.
     fn main(runtime: Arc<Runtime>) {
         let prepare = || -> io::Result<_> {
-            Ok((greenlane_lane::Carrier::register()?, greenlane_stack::overflow::SignalStack::install()?))
+            Ok((
+                greenlane_lane::Carrier::register()?,
+                greenlane_stack::overflow::SignalStack::install()?,
+            ))
         };
         let _guards = match prepare() {
             Ok(guards) => guards,

@@ -132,7 +132,9 @@ impl WorkerPool {
             } else if roster.workers.len() + roster.starting < self.max_threads {
                 let runtime = runtime.share();
                 let builder = thread::Builder::new().name("greenlane-work".into());
-                roster.handles.push(builder.stack_size(THREAD_STACK).spawn(|| Worker::main(runtime))?);
+                roster
+                    .handles
+                    .push(builder.stack_size(THREAD_STACK).spawn(|| Worker::main(runtime))?);
                 roster.starting += 1;
             } else {
                 break;
@@ -196,7 +198,10 @@ impl WorkerPool {
     }
 
     /// Calls `look` with every worker's core, while no worker can enter the scheduler.
-    pub(crate) fn with_world_stopped<R>(&self, look: impl FnOnce(&mut dyn Iterator<Item = &Core>) -> R) -> R {
+    pub(crate) fn with_world_stopped<R>(
+        &self,
+        look: impl FnOnce(&mut dyn Iterator<Item = &Core>) -> R,
+    ) -> R {
         let roster = lock(&self.roster);
         let visits = Biased::visit_all(roster.workers.iter().map(|worker| &worker.core));
         look(&mut visits.iter().map(|visit| &**visit))

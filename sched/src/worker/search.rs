@@ -27,7 +27,15 @@ const NAP: Duration = Duration::from_micros(50);
 /// Runs tasks on `processor`. Returns it if the runtime no longer needs it, and `None` if it was taken.
 pub(super) fn serve(worker: &Worker, processor: Box<Processor>) -> Option<Box<Processor>> {
     let runtime = &*worker.runtime;
-    let mut search = Search { worker, runtime, ready: Vec::new(), seen: Vec::new(), last_poll: 0, last_steal: 0, neighbour: 0 };
+    let mut search = Search {
+        worker,
+        runtime,
+        ready: Vec::new(),
+        seen: Vec::new(),
+        last_poll: 0,
+        last_steal: 0,
+        neighbour: 0,
+    };
     let mut core = worker.enter();
     processor.request_upkeep();
     core.processor = Some(processor);
@@ -88,7 +96,9 @@ impl<'w> Search<'w> {
     fn upkeep(&mut self, mut core: Entered<'w, Core>) -> Entered<'w, Core> {
         let runtime = self.runtime;
         let now = runtime.clock.now();
-        if now.saturating_sub(self.last_poll) > POLL_PERIOD && !runtime.idle.census().anyone_asleep() {
+        if now.saturating_sub(self.last_poll) > POLL_PERIOD
+            && !runtime.idle.census().anyone_asleep()
+        {
             core = self.poll(core, now);
         }
         let processor = core.held();
@@ -195,7 +205,9 @@ impl<'w> Search<'w> {
             if is_held_up || out_of_patience || victim.queue.len() > SHORT_QUEUE {
                 stolen = victim.queue.steal_half(&mut thief.queue);
             }
-            if let Some(task) = (stolen == 0 && is_held_up).then(|| victim.queue.steal_next()).flatten() {
+            if let Some(task) =
+                (stolen == 0 && is_held_up).then(|| victim.queue.steal_next()).flatten()
+            {
                 thief.push_last(task, &self.runtime.global);
                 stolen = 1;
             }

@@ -64,7 +64,12 @@ impl Jump {
 
 impl Worker {
     #[inline(always)]
-    pub(crate) fn park(&self, mut core: Entered<'_, Core>, reason: Reason, deadline: Option<Instant>) {
+    pub(crate) fn park(
+        &self,
+        mut core: Entered<'_, Core>,
+        reason: Reason,
+        deadline: Option<Instant>,
+    ) {
         let task = core.current.as_ref().expect("a task is running");
         if task.state.take_notification() {
             return;
@@ -178,7 +183,8 @@ impl Worker {
     /// A task is listed from its first suspension, so that those that never wait cost nothing.
     #[inline(always)]
     fn note_suspension(&self, core: &Core, task: &Runnable) {
-        let public = core.processor.as_ref().map_or_else(|| self.runtime.processor(0), |it| &it.public);
+        let public =
+            core.processor.as_ref().map_or_else(|| self.runtime.processor(0), |it| &it.public);
         task.since.store(public.pulse.millis.load(Relaxed), Relaxed);
         if task.context.registration.get().is_none() {
             self.runtime.register(task, public);
