@@ -20,10 +20,9 @@ mod wake;
 
 use std::time::Instant;
 
-use greenlane_sched::{Reason, Wait, in_task, now, park};
+use greenlane_sched::{Reason, Wait, now, park};
 
 use crate::cancel::{self, Cancelled};
-use crate::primitive::pause;
 pub(crate) use list::{Key, WaitList};
 pub(crate) use lock::{Guard, Locked};
 pub(crate) use wake::{Sleeper, Wake, Wakes};
@@ -55,22 +54,10 @@ pub(crate) fn block(
             return Ok(token);
         }
         match next_look(deadline, cancellable) {
-            Ok(_) if !in_task() && woken_shortly(wait) => {}
             Ok(until) => park(reason, until),
             Err(why) => return wait.close().ok_or(why),
         }
     }
-}
-
-/// Watches for a wake before a thread goes to sleep, which costs both sides a system call.
-#[inline(never)]
-fn woken_shortly(wait: &Wait) -> bool {
-    /// Some five microseconds in all, about what a futex wait and wake cost.
-    const LOOKS: u32 = if cfg!(loom) { 0 } else { 256 };
-    (0..LOOKS).any(|_| {
-        pause(1);
-        wait.token().is_some()
-    })
 }
 
 /// When a wait that is about to park must look again, or why it must not park at all.
