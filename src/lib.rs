@@ -16,10 +16,22 @@ pub mod task;
 pub mod testing;
 
 pub use greenlane_alloc::Alloc;
-pub use greenlane_sched::{Pinning, blocking, yield_now};
+/// ```
+/// let directory = greenlane::run(|| greenlane::blocking(std::env::current_dir));
+/// assert!(directory.is_ok());
+/// ```
+///
+/// The closure runs under another thread's identity, so nothing tied to a thread may cross over:
+///
+/// ```compile_fail,E0277
+/// greenlane::blocking(|| std::rc::Rc::new(1));
+/// ```
+///
+#[doc(inline)]
+pub use greenlane_sched::blocking;
+pub use greenlane_sched::{Pinning, yield_now};
 pub use greenlane_stack::{Continuation, continuation};
-#[allow(unused_imports)]
-pub use greenlane_sync::*;
+pub use greenlane_sync::{cancel, chan, select, select_biased, sync, time};
 
 pub use crate::future::block_on;
 #[allow(unused_imports)]

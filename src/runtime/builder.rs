@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use greenlane_sched::{self as sched, Config, Pinning, Stall};
 
+use super::room::Room;
 use super::{Handle, Runtime};
 
 /// Settings for a [`Runtime`]. They are checked by [`build`](Self::build).
@@ -88,7 +89,8 @@ impl Builder {
     /// # Errors
     /// Names the setting that is invalid, or the resource that has run out.
     pub fn build(self) -> io::Result<Runtime> {
-        let runtime = sched::Runtime::start(self.config, crate::driver::new()?, None)?;
+        let room = self.max_tasks.map(Room::for_tasks).transpose()?;
+        let runtime = sched::Runtime::start(self.config, crate::driver::new()?, room)?;
         Ok(Runtime(Handle(runtime)))
     }
 }

@@ -12,6 +12,7 @@
 
 mod builder;
 mod handle;
+mod room;
 mod shutdown;
 
 use std::io;

@@ -29,7 +29,7 @@ impl<T> JoinHandle<T> {
     /// Asks the task to stop: its cancellable waits, and those of its scoped children, return errors
     /// from now on. It is never unwound.
     pub fn cancel(&self) {
-        self.0.task().request_cancel();
+        greenlane_sync::raw::cancel_task(self.0.task());
     }
 
     /// Whether [`join`](Self::join) would return at once.

@@ -75,7 +75,10 @@ pub(crate) fn isolated(test: impl FnOnce()) -> Option<Output> {
 }
 
 /// As [`isolated`], with a chance to set the child's environment.
-pub(crate) fn isolated_with(prepare: impl FnOnce(&mut Command), test: impl FnOnce()) -> Option<Output> {
+pub(crate) fn isolated_with(
+    prepare: impl FnOnce(&mut Command),
+    test: impl FnOnce(),
+) -> Option<Output> {
     if env::var_os(CHILD).is_some() {
         within_deadline(test);
         return None;
@@ -104,6 +107,7 @@ pub(crate) fn expect_success(output: Output) -> String {
 /// The names of this process's threads, less the allocator's sweeper, which comes and goes by itself.
 pub(crate) fn threads() -> Vec<String> {
     let names = std::fs::read_dir("/proc/self/task").unwrap();
-    let names = names.filter_map(|task| std::fs::read_to_string(task.ok()?.path().join("comm")).ok());
+    let names =
+        names.filter_map(|task| std::fs::read_to_string(task.ok()?.path().join("comm")).ok());
     names.map(|name| name.trim().to_owned()).filter(|name| name != "greenlane-sweep").collect()
 }

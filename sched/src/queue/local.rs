@@ -132,12 +132,6 @@ impl<T: Pointer> LocalQueue<T> {
         (Self(ring.clone()), Stealer(ring))
     }
 
-    /// How many are in the ring.
-    #[inline]
-    pub(crate) fn len(&self) -> usize {
-        self.0.positions().len().into()
-    }
-
     /// How many more fit.
     #[inline]
     pub(crate) fn room(&self) -> usize {

@@ -95,19 +95,32 @@ impl<F: FnOnce() -> T, T> Record<F, T> {
         // SAFETY: the scheduler's reference keeps the record alive.
         let record = unsafe { header.cast::<Self>().as_ref() };
         let body = record.body.get();
-        let attempt = panic::catch_unwind(AssertUnwindSafe(|| {
-            // SAFETY: the closure is taken once, and the body is the runner's until `STORED`.
-            let closure = unsafe { ManuallyDrop::take(&mut (*body).closure) };
+        // The closure and the result move as little as possible: unoptimised, each move takes stack.
+        // SAFETY: the closure is read once, and the body is the runner's until `STORED`.
+        let attempt = panic::catch_unwind(AssertUnwindSafe(|| unsafe {
+            let (closure, result) = (body.cast::<F>(), body.cast::<Result<T, JoinError>>());
             match failure {
-                None => Ok(closure()),
-                Some(cause) => Err(JoinError::not_started(cause)),
+                None => result.write(Ok(closure.read()())),
+                Some(cause) => {
+                    closure.drop_in_place();
+                    Self::fail(body, JoinError::not_started(cause));
+                }
             }
         }));
-        let result = attempt.unwrap_or_else(|payload| Err(JoinError::panicked(payload)));
-        // SAFETY: as above.
-        unsafe { (*body).result = ManuallyDrop::new(result) };
-        // SAFETY: as above.
+        if let Err(payload) = attempt {
+            // SAFETY: as above; the closure is gone.
+            unsafe { Self::fail(body, JoinError::panicked(payload)) };
+        }
+        // SAFETY: the result has been written.
         unsafe { Self::settle(header) }
+    }
+
+    /// # Safety
+    /// `body` is empty, and the caller's.
+    #[cold]
+    unsafe fn fail(body: *mut Body<F, T>, error: JoinError) {
+        // SAFETY: the caller's promise.
+        unsafe { (*body).result = ManuallyDrop::new(Err(error)) };
     }
 
     /// Leaves the result to the `Joinable`, or drops it if that is gone. Apart from `run`, so that
@@ -127,11 +140,14 @@ impl<F: FnOnce() -> T, T> Record<F, T> {
         if life.load(Acquire) & life::JOINABLE == 0
             || life.fetch_or(life::STORED, AcqRel) & life::JOINABLE == 0
         {
-            // SAFETY: nobody else will take the result.
-            match unsafe { ManuallyDrop::take(&mut (*record.body.get()).result) } {
-                Ok(value) => contain(&task, || drop(value)),
-                Err(error) => contain(&task, || error.report(&task)),
-            }
+            let result = record.body.get().cast::<Result<T, JoinError>>();
+            // SAFETY: nobody else will take the result, and each arm is its last use.
+            contain(&task, || unsafe {
+                match &mut *result {
+                    Ok(value) => std::ptr::drop_in_place(value),
+                    Err(error) => std::ptr::read(error).report(&task),
+                }
+            });
         }
     }
 
