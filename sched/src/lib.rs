@@ -11,6 +11,7 @@ mod biased;
 mod blocking;
 mod cold;
 mod current;
+mod diagnostics;
 mod driver;
 mod idle;
 mod lanes;
@@ -32,6 +33,7 @@ pub use current::{
     cancel_requested, current, current_id, in_task, may_spin, on_copying_stack, random,
     with_current, with_runtime,
 };
+pub use diagnostics::set_awaited_lock;
 pub use driver::{Driver, Polled, with_driver};
 pub use monitor::{Stall, StallCause};
 pub use park::{Reason, cooperate, park, set_blocker, yield_now};

@@ -49,7 +49,6 @@ reasons! {
     Process "child process",
     Signal "signal",
     Future "future",
-    Room "room under max_tasks",
 }
 
 /// Waits until the current task or thread is notified or woken, or until `deadline`.

@@ -54,6 +54,8 @@ pub struct Runtime {
     processors: Box<[OnceLock<Arc<Public>>]>,
     processor_count: AtomicUsize,
     closing: AtomicBool,
+    /// Taken around `Task::hold`, so that a task that cannot be held is known not to be parked.
+    pub(crate) holding: Mutex<()>,
     pub(crate) driver: Arc<dyn Driver>,
     pub(crate) clock: Clock,
     pub(crate) placement: Placement,
@@ -115,6 +117,7 @@ impl Runtime {
             processors: (0..MOST_PROCS).map(|_| OnceLock::new()).collect(),
             processor_count: AtomicUsize::new(0),
             closing: AtomicBool::new(false),
+            holding: Mutex::default(),
             driver,
             clock: Clock::new(),
             placement: Placement::new(config.pinning, cores),
