@@ -1,0 +1,8 @@
+//! To Rust and to libc a task stays on one thread, whichever worker runs it.
+
+mod credentials;
+mod process;
+#[path = "../support/mod.rs"]
+mod support;
+mod thread_locals;
+mod unwinding;
