@@ -157,7 +157,8 @@ pub fn memory() -> u64 {
     (status("VmRSS:") + status("VmPTE:")) * 1024
 }
 
-fn status(field: &str) -> u64 {
+/// A number from `/proc/self/status`.
+pub fn status(field: &str) -> u64 {
     let status = fs::read_to_string("/proc/self/status").unwrap();
     let (_, rest) = status.split_once(field).unwrap();
     rest.split_whitespace().next().unwrap().parse().unwrap()

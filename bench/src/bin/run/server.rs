@@ -45,10 +45,12 @@ impl Server {
     }
 
     pub fn wrk(&self, connections: u32, length: Duration) -> Result<Value> {
+        // wrk's clock runs while it connects.
+        let seconds = length.as_secs().max(1) + u64::from(connections / 2000);
         let before = cpu_time(self.child.id());
         let output = pinned(self.load_cpu)
             .args(["wrk", "-t1", &format!("-c{connections}")])
-            .arg(format!("-d{}s", length.as_secs().max(1)))
+            .arg(format!("-d{seconds}s"))
             .arg(format!("--timeout={}s", PATIENCE.as_secs()))
             .arg(format!("http://{}/", self.address))
             .stderr(Stdio::inherit())
