@@ -33,7 +33,7 @@ impl Segment {
         // SAFETY: the new block has room for the length and the frames.
         unsafe {
             segment.0.write(length);
-            segment.frames().copy_from_nonoverlapping(end, length);
+            segment.as_ptr().cast_mut().copy_from_nonoverlapping(end, length);
         }
         Some(segment)
     }
@@ -54,7 +54,7 @@ impl Segment {
     #[inline]
     pub(crate) unsafe fn copy_to(&self, top: *mut u8) {
         // SAFETY: the caller lends the destination.
-        unsafe { top.sub(self.bytes()).copy_from_nonoverlapping(self.frames(), self.bytes()) };
+        unsafe { top.sub(self.bytes()).copy_from_nonoverlapping(self.as_ptr(), self.bytes()) };
     }
 
     /// The length of the frames.
@@ -64,9 +64,10 @@ impl Segment {
         unsafe { self.0.read() }
     }
 
+    /// The start of the frames.
     #[inline]
-    fn frames(&self) -> *mut u8 {
-        self.0.as_ptr().wrapping_add(1).cast()
+    pub fn as_ptr(&self) -> *const u8 {
+        self.0.as_ptr().wrapping_add(1).cast_const().cast()
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::mem::ManuallyDrop;
 use std::num::NonZeroUsize;
+use std::ops::Range;
 
 use greenlane_arch::StackPointer;
 use static_assertions::{assert_impl_all, const_assert};
@@ -88,14 +89,30 @@ impl Stack {
     /// # Safety
     /// `saved` is a suspended context that began on this stack, and stays suspended meanwhile.
     #[inline]
-    pub unsafe fn frames_end(&self, mut saved: StackPointer) -> StackPointer {
-        let own = self.slot().bottom()..=self.top.get();
-        while !own.contains(&saved.addr()) {
-            let chained = Slot::containing(saved.addr()).expect("a task parked on a foreign stack");
+    pub unsafe fn frames_end(&self, saved: StackPointer) -> StackPointer {
+        // SAFETY: the caller's promise.
+        pointer(unsafe { self.chain(saved) }.last().expect("the chain ends on this stack").start)
+    }
+
+    /// The live part of each stack that the context is on, innermost first and this one last. This
+    /// stack itself is not read, so its frames may be frozen.
+    ///
+    /// # Safety
+    /// As for [`frames_end`](Self::frames_end), for as long as the iterator is used.
+    #[inline]
+    pub unsafe fn chain(&self, saved: StackPointer) -> impl Iterator<Item = Range<usize>> {
+        let own = self.slot().bottom()..self.top.get();
+        let mut next = Some(saved.addr());
+        std::iter::from_fn(move || {
+            let end = next.take()?;
+            if own.contains(&end) {
+                return Some(end..own.end);
+            }
+            let top = Slot::containing(end).expect("a task parked on a foreign stack").top();
             // SAFETY: the context got to that stack from this one, so it is chained, and entered.
-            saved = unsafe { (*Link::below(pointer(chained.top()))).parent };
-        }
-        saved
+            next = Some(unsafe { (*Link::below(pointer(top))).parent }.addr());
+            Some(end..top)
+        })
     }
 
     /// Gives the system back the pages that deeper calls once touched, below each of `ends`.

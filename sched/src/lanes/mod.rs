@@ -136,6 +136,21 @@ impl Lane {
         Ok(stack.top())
     }
 
+    pub(crate) fn run_stack(&self) -> Option<&Stack> {
+        self.run_stack.get()
+    }
+
+    /// Gives back the pages of the run stack that no frames are in, unless the lane is busy.
+    pub(crate) fn shrink_run_stack(&self) {
+        let Some(stack) = self.run_stack().filter(|_| self.lock.try_lock()) else { return };
+        // SAFETY: the lock keeps the occupant suspended, and everyone else off the stack.
+        unsafe {
+            let saved = self.occupant.get().map(|occupant| occupant.as_ref().context.saved.get());
+            Stack::shrink(&[saved.map_or(stack.top().sub(1), |saved| stack.frames_end(saved))]);
+        }
+        self.lock.unlock(crate::schedule::from_outside);
+    }
+
     /// Forgets the frames of the copying task that is finishing.
     ///
     /// # Safety

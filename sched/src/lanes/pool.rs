@@ -136,6 +136,10 @@ impl LanePool {
         Ok(Some(lane))
     }
 
+    pub(crate) fn shared(&self) -> Vec<Arc<Lane>> {
+        lock(&self.shared).lanes.clone()
+    }
+
     /// How many private and shared lanes the runtime has made, not counting those asked for by name.
     pub(crate) fn counts(&self) -> (usize, usize) {
         (self.private_made.load(Relaxed), lock(&self.shared).lanes.len())

@@ -239,7 +239,7 @@ impl Runtime {
     pub(crate) fn tidy(&self) -> bool {
         self.lanes.reconsider();
         self.processors().for_each(|public| public.registry.shrink());
-        greenlane_stack::trim() | greenlane_alloc::release_idle()
+        greenlane_alloc::release_idle()
     }
 }
 

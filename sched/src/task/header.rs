@@ -10,13 +10,13 @@ use std::sync::atomic::{AtomicU8, AtomicU32, fence};
 use std::task::Waker;
 
 use greenlane_arch::StackPointer;
-use greenlane_stack::hibernation::Frozen;
 use greenlane_stack::{Segment, Stack, StackSize};
 
 use super::body::Vtable;
 use super::extension::Extensions;
 use super::state::{ParkState, Rouse};
 use super::{Options, Task, TaskId};
+use crate::cold::Chill;
 use crate::lanes::Lane;
 use crate::queue::Pointer;
 use crate::runtime::{Registration, Runtime};
@@ -75,8 +75,8 @@ pub(crate) struct Context {
     pub(crate) stack: Cell<Option<Stack>>,
     /// The frames of a copying task, while another has the run stack.
     pub(crate) segment: Cell<Option<Segment>>,
-    /// Set, with `detour`, while a fixed stack hibernates. Dropping it thaws the stack.
-    pub(crate) frozen: Cell<Option<Frozen>>,
+    /// How much of its stack a long park has given back. Anyone may read it.
+    pub(crate) chill: Chill,
 }
 
 impl Context {
@@ -129,7 +129,7 @@ impl Header {
                 keeps_lane: Cell::new(false),
                 stack: Cell::new(None),
                 segment: Cell::new(None),
-                frozen: Cell::new(None),
+                chill: Chill::default(),
             },
             runtime: runtime.map(NonNull::from),
             vtable,
@@ -255,4 +255,4 @@ impl Pointer for Runnable {
 
 // A parked copying task costs its record and its frames, so the header's size is a promise.
 #[cfg(not(loom))]
-static_assertions::const_assert!(size_of::<Header>() <= 152);
+static_assertions::const_assert!(size_of::<Header>() <= 144);

@@ -17,7 +17,8 @@ use static_assertions::assert_eq_size;
 
 use super::server;
 use super::userfault::USERFAULT;
-use crate::{PAGE, Segment, lock, page_of, pointer};
+use crate::table::Layout;
+use crate::{PAGE, Segment, Stack, lock, page_of, pointer};
 
 const EMPTY: usize = 0;
 const CLOSED: usize = 1;
@@ -137,6 +138,31 @@ unsafe impl Send for Frozen {}
 unsafe impl Sync for Frozen {}
 
 impl Frozen {
+    /// Makes anew the `Frozen` of `stack`, for an owner that had no room to keep it.
+    ///
+    /// # Safety
+    /// That `Frozen` was forgotten, and has not been reclaimed since.
+    pub unsafe fn reclaim(stack: &Stack) -> Self {
+        let start = stack.slot().start;
+        let layout = Layout::containing(start).expect("a stack is in a region");
+        // Relaxed: the freezer's store came with the knowledge that the stack is frozen.
+        let berths = NonNull::new(layout.berths().load(Relaxed)).expect("the stack is frozen");
+        // SAFETY: there is a berth for each slot.
+        Self(unsafe { berths.add(layout.index_of(start)) })
+    }
+
+    /// The frames as they were frozen, and the address at which they stop. Those above it are
+    /// still in place. `None` in a forked child, where all are.
+    pub fn frames(&self) -> Option<(usize, &Segment)> {
+        // SAFETY: a berth stays allocated, and its segment unchanged, while its `Frozen` exists.
+        unsafe {
+            let berth = self.0.as_ref();
+            // Relaxed: the freezer's store came with `self`. Only a fork can have emptied the berth.
+            let limit = berth.limit.load(Relaxed);
+            (limit != EMPTY).then(|| (limit, berth.segment()))
+        }
+    }
+
     /// Puts the frames back, unless a fault has done so already, and frees their segment.
     pub fn thaw(self) {
         drop(self);
