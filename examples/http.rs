@@ -17,6 +17,8 @@ const MAX_HEAD_BYTES: usize = 8 * 1024;
 const MAX_HEADERS: usize = 64;
 const MAX_BODY_BYTES: u64 = 1024 * 1024;
 const MAX_SLEEP: Duration = Duration::from_secs(3600);
+/// What a browser sends fits in this; the buffer grows for a client that fills it.
+const USUAL_HEAD_BYTES: usize = 1024;
 /// How long a client gets to read the last reply before the connection is cut.
 const LINGER: Duration = Duration::from_secs(2);
 /// How long other connections get to close when descriptors have run out.
@@ -65,12 +67,15 @@ fn converse(mut stream: TcpStream, idle_timeout: Duration) -> io::Result<()> {
     stream.set_read_timeout(Some(idle_timeout))?;
     stream.set_write_timeout(Some(idle_timeout))?;
 
-    let mut input = vec![0; MAX_HEAD_BYTES];
+    let mut input = vec![0; USUAL_HEAD_BYTES];
     let mut output = Vec::new();
     let mut filled = 0;
     let mut unread_body = 0;
     while let count @ 1.. = stream.read(&mut input[filled..])? {
         filled += count;
+        if filled == input.len() {
+            input.resize(MAX_HEAD_BYTES, 0);
+        }
         let mut rest = &input[..filled];
         loop {
             let skipped = unread_body.min(rest.len());

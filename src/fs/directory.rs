@@ -6,8 +6,8 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, DirEntryExt};
 use std::path::{Path, PathBuf};
 
+use crate::blocking;
 use crate::io::macros::{delegate, setters};
-use crate::io::wait::blocking;
 
 /// Lists a directory, in no particular order. See [`std::fs::read_dir`].
 pub fn read_dir<P: AsRef<Path>>(path: P) -> io::Result<ReadDir> {

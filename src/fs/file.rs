@@ -7,8 +7,8 @@ use std::path::Path;
 use std::process::Stdio;
 use std::time::SystemTime;
 
+use crate::blocking;
 use crate::io::macros::{owns_descriptor, setters};
-use crate::io::wait::blocking;
 
 /// An open file, as [`std::fs::File`] is.
 pub struct File(fs::File);

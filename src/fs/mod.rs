@@ -1,6 +1,6 @@
 //! Files and directories, shaped like [`std::fs`].
 //!
-//! epoll cannot wait for a disk, so each call runs in place inside [`blocking`](crate::blocking):
+//! epoll cannot wait for a disk, so each call runs in place inside [`blocking`]:
 //! a cached read costs what it does in std, and a slow one gives its processor to other tasks.
 //! Calls that have started cannot be cancelled.
 //!
@@ -25,7 +25,7 @@ use std::{fs, io};
 pub use directory::{DirBuilder, DirEntry, ReadDir, read_dir};
 pub use file::{File, OpenOptions};
 
-use crate::io::wait::blocking;
+use crate::blocking;
 
 /// Declares functions of paths that run their namesakes in std inside `blocking`.
 macro_rules! path_functions {

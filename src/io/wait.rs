@@ -154,13 +154,6 @@ pub(crate) fn with_backoff<T>(
     }
 }
 
-/// Runs a call that may sleep in the kernel, and that no readiness event can predict.
-#[inline]
-pub(crate) fn blocking<T: Send>(call: impl FnOnce() -> T + Send) -> T {
-    cooperate();
-    greenlane_sched::blocking(call)
-}
-
 /// Refuses a timeout of zero, as std does.
 pub(crate) fn nonzero(timeout: Duration) -> io::Result<Duration> {
     if timeout.is_zero() {

@@ -6,11 +6,11 @@ use std::{ptr, vec};
 
 use greenlane_sync::cancel;
 
-use crate::io::wait::blocking;
+use crate::blocking;
 
 /// The addresses that `address` stands for, as [`ToSocketAddrs::to_socket_addrs`] gives them.
 ///
-/// A host name goes to the system's resolver inside [`blocking`](crate::blocking), and that call
+/// A host name goes to the system's resolver inside [`blocking`], and that call
 /// cannot be cancelled. Anything else, a program's own types included, is converted in place.
 ///
 /// ```

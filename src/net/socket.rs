@@ -4,6 +4,7 @@ use std::io::{self, IoSlice};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
+use rustix::net::SendFlags;
 use socket2::{Domain, SockRef, Socket, Type};
 
 use crate::io::Polled;
@@ -52,8 +53,9 @@ pub(super) fn accept<F: AsFd, T>(
     result
 }
 
+#[inline]
 pub(super) fn send<F: AsFd>(stream: &Polled<F>, buffer: &[u8]) -> io::Result<usize> {
-    stream.write_with(|socket| SockRef::from(socket).send_with_flags(buffer, libc::MSG_NOSIGNAL))
+    stream.write_with(|socket| Ok(rustix::net::send(socket, buffer, SendFlags::NOSIGNAL)?))
 }
 
 pub(super) fn send_vectored<F: AsFd>(

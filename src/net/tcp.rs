@@ -5,6 +5,7 @@ use std::iter::FusedIterator;
 use std::net::{self, Shutdown, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
+use rustix::net::{RecvFlags, recv};
 use socket2::{Domain, SockAddr, SockRef};
 
 use super::resolve::try_each;
@@ -131,8 +132,12 @@ fn advance_handshake(socket: &SockRef<'_>, address: &SockAddr) -> io::Result<()>
 }
 
 impl Read for &TcpStream {
+    // Returns that follow a system call are mispredicted, so this one is made inline, not by libc.
+    #[inline]
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read_draining(buffer.len(), |mut stream| stream.read(buffer))
+        let capacity = buffer.len();
+        self.0
+            .read_draining(capacity, |stream| Ok(recv(stream, &mut *buffer, RecvFlags::empty())?.0))
     }
 
     fn read_vectored(&mut self, buffers: &mut [IoSliceMut<'_>]) -> io::Result<usize> {

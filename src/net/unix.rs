@@ -11,9 +11,10 @@ use std::path::Path;
 use socket2::{Domain, SockAddr};
 
 use super::socket::{self, socket, stream, transfer_methods};
+use crate::blocking;
 use crate::io::Polled;
 use crate::io::macros::{delegate, forward};
-use crate::io::wait::{Operation, blocking, with_backoff};
+use crate::io::wait::{Operation, with_backoff};
 
 socket! {
     /// Accepts local connections, as [`std::os::unix::net::UnixListener`] does.

@@ -6,9 +6,9 @@ use std::os::unix::net::{self, SocketAddr};
 use std::path::Path;
 
 use super::socket::{self, receive_methods, socket, transfer_methods};
+use crate::blocking;
 use crate::io::Polled;
 use crate::io::macros::delegate;
-use crate::io::wait::blocking;
 
 socket! {
     /// A local datagram socket, as [`std::os::unix::net::UnixDatagram`] is.

@@ -7,8 +7,8 @@ use std::process::{self, CommandArgs, CommandEnvs, ExitStatus, Output, Stdio};
 use std::{fmt, io};
 
 use super::Child;
+use crate::blocking;
 use crate::io::macros::setters;
-use crate::io::wait::blocking;
 
 /// How to start a program, as [`std::process::Command`] says.
 ///
