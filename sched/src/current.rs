@@ -193,7 +193,13 @@ pub fn cancel_requested() -> bool {
 pub fn may_spin() -> bool {
     let Some(worker) = worker() else { return true };
     worker.runtime.busy_processors() > 1
-        && worker.with_processor(|processor| processor.public.queue.is_empty()).unwrap_or(true)
+        && worker.with_processor(|processor| !processor.public.has_work()).unwrap_or(true)
+}
+
+/// Notes that the current task has found a briefly held lock taken. Processors whose tasks keep doing
+/// so take less work from each other.
+pub fn note_collision() {
+    worker().and_then(|worker| worker.with_processor(|it| it.public.pulse.collisions.add(1)));
 }
 
 /// A cheap random number, for fairness. It follows the seed in a test runtime.

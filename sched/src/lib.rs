@@ -30,8 +30,8 @@ mod worker;
 
 pub use blocking::blocking;
 pub use current::{
-    cancel_requested, current, current_id, in_task, may_spin, on_copying_stack, random,
-    with_current, with_runtime,
+    cancel_requested, current, current_id, in_task, may_spin, note_collision, on_copying_stack,
+    random, with_current, with_runtime,
 };
 pub use diagnostics::set_awaited_lock;
 pub use driver::{Driver, Polled, with_driver};

@@ -4,6 +4,7 @@
 //! task that it last woke or to its newest child, which keeps caches warm and walks a tree of spawns
 //! depth first, with few stacks alive. A turn, hand-overs included, ends when its slice is spent.
 
+use std::iter;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
@@ -12,7 +13,7 @@ use crossbeam_utils::CachePadded;
 use greenlane_stack::Stack;
 
 use crate::lanes::{Batch, SpareLanes};
-use crate::queue::{CAPACITY, GlobalQueue, LocalQueue, Stealer};
+use crate::queue::{CAPACITY, LocalQueue, LockedQueue, Stealer};
 use crate::runtime::Registry;
 use crate::shim::Mutex;
 use crate::task::{Runnable, TaskIds};
@@ -58,17 +59,28 @@ pub(crate) struct Pulse {
     pub(crate) spawned: Counter,
     pub(crate) finished: Counter,
     pub(crate) steals: Counter,
+    /// Times that a task here had to spin for a lock held on another processor.
+    pub(crate) collisions: Counter,
 }
 
 /// The side of a processor that any thread may use.
 pub(crate) struct Public {
     pub(crate) index: u16,
     pub(crate) queue: Stealer<Runnable>,
+    /// What overflows `queue`. It stays with the processor, whose caches hold those tasks.
+    pub(crate) backlog: CachePadded<LockedQueue>,
     pub(crate) pulse: CachePadded<Pulse>,
     pub(crate) timers: CachePadded<Timers>,
     pub(crate) registry: CachePadded<Registry>,
     pub(crate) spare_lanes: CachePadded<SpareLanes>,
     pub(crate) holder: Mutex<Option<Arc<Worker>>>,
+}
+
+impl Public {
+    #[inline]
+    pub(crate) fn has_work(&self) -> bool {
+        !self.queue.is_empty() || self.backlog.len() > 0
+    }
 }
 
 /// The side of a processor that belongs to the worker that holds it.
@@ -88,7 +100,7 @@ pub(crate) struct Processor {
     last_upkeep: Nanos,
     /// The turn that was last seen running, and when it was first seen.
     slice: (u32, Nanos),
-    /// The turn and the time of the last exchange with the global queue.
+    /// The turn and the time of the last exchange with the backlog.
     exchanged: (u32, Nanos),
 }
 
@@ -98,6 +110,7 @@ impl Processor {
         let public = Arc::new(Public {
             index,
             queue: stealer,
+            backlog: CachePadded::default(),
             pulse: CachePadded::default(),
             timers: CachePadded::default(),
             registry: CachePadded::default(),
@@ -122,38 +135,38 @@ impl Processor {
 
     /// Queues `task` for a turn of its own.
     #[inline]
-    pub(crate) fn push_last(&mut self, task: Runnable, global: &GlobalQueue) {
+    pub(crate) fn push_last(&mut self, task: Runnable) {
         self.children = 0;
-        self.push(task, global);
+        self.push(task);
     }
 
     #[inline]
-    pub(crate) fn push_child(&mut self, task: Runnable, global: &GlobalQueue) {
+    pub(crate) fn push_child(&mut self, task: Runnable) {
         self.children = self.children.saturating_add(1);
-        self.push(task, global);
+        self.push(task);
     }
 
     /// Has `task` run as soon as the current one stops.
     #[inline]
-    pub(crate) fn push_next(&mut self, task: Runnable, global: &GlobalQueue) {
+    pub(crate) fn push_next(&mut self, task: Runnable) {
         if let Some(displaced) = self.queue.replace_next(task) {
-            self.push_last(displaced, global);
+            self.push_last(displaced);
         }
     }
 
     #[inline]
-    fn push(&mut self, task: Runnable, global: &GlobalQueue) {
+    fn push(&mut self, task: Runnable) {
         if let Err(task) = self.queue.push_back(task) {
-            self.overflow(task, global);
+            self.overflow(task);
         }
     }
 
-    /// Moves the newer half out. Tasks from the global queue arrive in the older half, so none is
-    /// sent back before it has run.
+    /// Moves the newer half out. Tasks from the backlog arrive in the older half, so none is sent
+    /// back before it has run.
     #[cold]
-    fn overflow(&mut self, task: Runnable, global: &GlobalQueue) {
+    fn overflow(&mut self, task: Runnable) {
         self.children = 0;
-        global.edit(|tasks| {
+        self.public.backlog.edit(|tasks| {
             self.queue.truncate(HALF, tasks);
             tasks.push_back(task);
         });
@@ -173,6 +186,20 @@ impl Processor {
         self.queue.pop_front()
     }
 
+    /// Queues `yielder`, which is still running, and takes the task whose turn it is.
+    ///
+    /// # Safety
+    /// As for [`LocalQueue::rotate`].
+    #[inline]
+    pub(crate) unsafe fn rotate(&mut self, yielder: &Runnable) -> Option<Runnable> {
+        if self.queue.has_next() {
+            return None;
+        }
+        self.turns = self.turns.wrapping_add(1);
+        // SAFETY: the caller's promise.
+        unsafe { self.queue.rotate(yielder.header().cast()) }
+    }
+
     /// Gives up the turn: children wait for turns of their own.
     #[inline]
     pub(crate) fn end_turn(&mut self) {
@@ -180,10 +207,10 @@ impl Processor {
     }
 
     /// As `end_turn`, and the task in run-next waits too.
-    pub(crate) fn preempt_turn(&mut self, global: &GlobalQueue) {
+    pub(crate) fn preempt_turn(&mut self) {
         self.end_turn();
         if let Some(task) = self.queue.take_next() {
-            self.push_last(task, global);
+            self.push_last(task);
         }
     }
 
@@ -224,36 +251,54 @@ impl Processor {
         now.saturating_sub(self.slice.1) > SLICE
     }
 
-    /// Takes this processor's share of the global queue into its own, which is empty.
-    pub(crate) fn refill(&mut self, global: &GlobalQueue, procs: usize) {
-        if global.len() > 0 {
-            self.take_global(global, |waiting| waiting.div_ceil(procs));
+    /// Restocks an empty queue.
+    pub(crate) fn refill(&mut self, global: &LockedQueue, procs: usize) {
+        if self.public.backlog.len() > 0 {
+            self.take_backlog(HALF);
+        } else {
+            self.take_global(global, procs);
         }
     }
 
-    /// Keeps the two queues moving as one while this one never empties: takes as many from the global
-    /// queue as have had turns here, and sends the newest there to make room.
-    pub(crate) fn exchange(&mut self, global: &GlobalQueue, now: Nanos) {
+    /// Keeps the queues moving while this one never empties. It takes as many from the backlog as have
+    /// had turns, and sends the newest there to make room, so that the two act as one.
+    pub(crate) fn exchange(&mut self, global: &LockedQueue, procs: usize, now: Nanos) {
+        if self.children > 0 && now.saturating_sub(self.exchanged.1) < SLICE {
+            return;
+        }
         let turns = self.turns.wrapping_sub(self.exchanged.0) as usize;
-        let mid_tree = self.children > 0 && now.saturating_sub(self.exchanged.1) < SLICE;
-        if global.len() > 0 && turns > 0 && !mid_tree {
-            self.exchanged = (self.turns, now);
-            self.take_global(global, |_| turns);
+        self.exchanged = (self.turns, now);
+        if self.public.backlog.len() > 0 && turns > 0 {
+            self.take_backlog(turns.min(HALF));
         }
+        self.take_global(global, procs);
     }
 
-    fn take_global(&mut self, global: &GlobalQueue, wanted: impl FnOnce(usize) -> usize) {
+    fn take_backlog(&mut self, most: usize) {
         self.end_turn();
-        global.edit(|tasks| {
-            let count = wanted(tasks.len()).min(tasks.len()).min(HALF);
+        self.public.backlog.edit(|tasks| {
+            let count = most.min(tasks.len());
             self.queue.truncate(HALF - count, tasks);
-            self.queue.fill(std::iter::from_fn(|| tasks.pop_front()).take(count));
+            self.queue.fill(iter::from_fn(|| tasks.pop_front()).take(count));
         });
     }
 
+    /// Takes this processor's share of the global queue.
+    fn take_global(&mut self, global: &LockedQueue, procs: usize) {
+        if global.len() > 0 {
+            global.edit(|tasks| {
+                let share = tasks.len().div_ceil(procs.max(1)).min(HALF);
+                tasks.drain(..share).for_each(|task| self.push_last(task));
+            });
+        }
+    }
+
     /// Leaves nothing queued here.
-    pub(crate) fn evacuate(&mut self, global: &GlobalQueue) {
-        self.preempt_turn(global);
-        global.edit(|tasks| self.queue.truncate(0, tasks));
+    pub(crate) fn evacuate(&mut self, global: &LockedQueue) {
+        self.preempt_turn();
+        global.edit(|tasks| {
+            self.queue.truncate(0, tasks);
+            self.public.backlog.edit(|backlog| tasks.append(backlog));
+        });
     }
 }

@@ -5,7 +5,6 @@ use std::ptr::NonNull;
 
 use crate::current;
 use crate::processor::Processor;
-use crate::queue::GlobalQueue;
 use crate::runtime::Runtime;
 use crate::task::Runnable;
 
@@ -28,12 +27,12 @@ pub(crate) fn last(task: Runnable) {
 }
 
 #[inline]
-fn route(task: Runnable, push: impl FnOnce(&mut Processor, Runnable, &GlobalQueue)) {
+fn route(task: Runnable, push: impl FnOnce(&mut Processor, Runnable)) {
     if let Some(worker) = current::worker().filter(|worker| task.belongs_to(&worker.runtime))
         && let Some(mut core) = worker.try_enter()
         && let Some(processor) = &mut core.processor
     {
-        push(processor, task, &worker.runtime.global);
+        push(processor, task);
         worker.runtime.wake_worker();
     } else {
         from_outside(task);

@@ -186,7 +186,7 @@ impl<'r> Monitor<'r> {
                 runtime.wake_worker();
             }
         }
-        !public.queue.is_empty() || runtime.global.len() > 0 || runtime.earliest_timer() <= now
+        public.has_work() || runtime.global.len() > 0 || runtime.earliest_timer() <= now
     }
 
     fn hand_off(

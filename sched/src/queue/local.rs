@@ -18,11 +18,11 @@
 use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 
 use static_assertions::const_assert;
 
-use crate::shim::{AtomicPtr, AtomicU64};
+use crate::shim::{AtomicBool, AtomicPtr, AtomicU64, yield_thread};
 
 /// Go's size: a burst of spawns rarely overflows it, and half of it is a cheap batch to move.
 pub(crate) const CAPACITY: usize = if cfg!(loom) { 4 } else { 256 };
@@ -64,6 +64,13 @@ impl Positions {
     }
 
     #[inline]
+    fn without_front(self) -> Option<Self> {
+        let head = self.head.wrapping_add(1);
+        let reserved = if self.reserved == self.head { head } else { self.reserved };
+        (self.len() > 0).then_some(Self { reserved, head, ..self })
+    }
+
+    #[inline]
     fn room(self) -> usize {
         CAPACITY - usize::from(self.tail.wrapping_sub(self.reserved))
     }
@@ -73,6 +80,9 @@ impl Positions {
 struct Ring<T> {
     positions: AtomicU64,
     next: AtomicPtr<()>,
+    /// The last item that `rotate` added is not yet fit to be taken. The `Release` that clears this
+    /// pairs with a thief's `Acquire`.
+    unsettled: AtomicBool,
     slots: [AtomicPtr<()>; CAPACITY],
     items: PhantomData<fn(T) -> T>,
 }
@@ -126,10 +136,16 @@ impl<T: Pointer> LocalQueue<T> {
         let ring = Arc::new(Ring {
             positions: AtomicU64::new(0),
             next: AtomicPtr::new(ptr::null_mut()),
+            unsettled: AtomicBool::new(false),
             slots: std::array::from_fn(|_| AtomicPtr::new(ptr::null_mut())),
             items: PhantomData,
         });
         (Self(ring.clone()), Stealer(ring))
+    }
+
+    #[inline]
+    pub(crate) fn has_next(&self) -> bool {
+        !self.0.next.load(Relaxed).is_null()
     }
 
     /// How many more fit.
@@ -163,13 +179,38 @@ impl<T: Pointer> LocalQueue<T> {
 
     #[inline]
     pub(crate) fn pop_front(&mut self) -> Option<T> {
-        let before = self.0.update(|now| {
-            let head = now.head.wrapping_add(1);
-            let reserved = if now.reserved == now.head { head } else { now.reserved };
-            (now.len() > 0).then_some(Positions { reserved, head, ..now })
-        })?;
+        let before = self.0.update(Positions::without_front)?;
         // SAFETY: claimed just above.
         Some(unsafe { self.0.take(before.head) })
+    }
+
+    /// Takes the front and adds `item` at the back in one atomic step, or does neither. A thief that
+    /// claims `item` waits for [`settle`](Self::settle), so a task may queue itself before it switches.
+    ///
+    /// # Safety
+    /// On success `item` belongs to the queue, as if from `into_raw`, and `settle` is called before
+    /// the owner takes anything else.
+    #[inline]
+    pub(crate) unsafe fn rotate(&mut self, item: NonNull<()>) -> Option<T> {
+        let ring = &*self.0;
+        let now = ring.positions();
+        let after = Positions { tail: now.tail.wrapping_add(1), ..now.without_front()? };
+        if now.room() == 0 {
+            return None;
+        }
+        ring.slot(now.tail).store(item.as_ptr(), Relaxed);
+        ring.unsettled.store(true, Relaxed);
+        if ring.positions.compare_exchange(now.pack(), after.pack(), AcqRel, Relaxed).is_err() {
+            self.settle();
+            return None;
+        }
+        // SAFETY: claimed just above.
+        Some(unsafe { ring.take(now.head) })
+    }
+
+    #[inline]
+    pub(crate) fn settle(&mut self) {
+        self.0.unsettled.store(false, Release);
     }
 
     #[inline]
@@ -232,6 +273,9 @@ impl<T: Pointer> Stealer<T> {
             (now.reserved == now.head && head != now.head).then_some(Positions { head, ..now })
         };
         let Some(before) = self.0.update(claim) else { return 0 };
+        while share(before) == before.len() && self.0.unsettled.load(Acquire) {
+            yield_thread();
+        }
         // SAFETY: claimed just above, and `reserved` keeps the owner from reusing the slots.
         let take = |offset| unsafe { self.0.take(before.head.wrapping_add(offset)) };
         thief.fill((0..share(before)).map(take));

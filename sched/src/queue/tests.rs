@@ -104,3 +104,28 @@ fn loom_the_back_end_and_run_next_lose_nothing_to_two_thieves() {
         taken
     });
 }
+
+#[cfg(loom)]
+#[test]
+fn loom_a_rotated_item_is_not_stolen_before_it_settles() {
+    loom::model(|| {
+        let (mut queue, stealer) = LocalQueue::new();
+        let saved = std::rc::Rc::new(loom::cell::Cell::new(false));
+        queue.push_back(Item(0)).unwrap();
+        let registers = saved.clone();
+        let thief = loom::thread::spawn(move || {
+            let (mut own, _) = LocalQueue::new();
+            stealer.steal_half(&mut own);
+            let stolen = drain(&mut own);
+            assert!(stolen != [Item(1)] || registers.get());
+            stolen
+        });
+        // SAFETY: the item is used again only if the rotation fails.
+        let mut taken = vec![unsafe { queue.rotate(Item(1).into_raw()) }.unwrap_or(Item(1))];
+        saved.set(true);
+        queue.settle();
+        taken.extend(thief.join().unwrap().into_iter().chain(drain(&mut queue)));
+        taken.sort();
+        assert_eq!(taken, [Item(0), Item(1)]);
+    });
+}

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use super::Runtime;
 use crate::driver::Polled;
+use crate::processor::Public;
 use crate::schedule;
 use crate::shim::{Mutex, lock};
 use crate::task::Runnable;
@@ -40,7 +41,7 @@ impl Runtime {
     pub(crate) fn has_work(&self) -> bool {
         self.global.len() > 0
             || self.workers.has_surplus()
-            || self.processors().any(|public| !public.queue.is_empty())
+            || self.processors().any(Public::has_work)
     }
 
     pub(crate) fn earliest_timer(&self) -> Nanos {

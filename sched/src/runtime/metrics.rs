@@ -1,6 +1,7 @@
 //! A reading of a runtime's counters.
 
 use super::Runtime;
+use crate::processor::Public;
 
 /// What a runtime is doing, and has done since it was built.
 #[derive(Clone, Debug)]
@@ -37,13 +38,14 @@ impl Runtime {
     pub fn metrics(&self) -> Metrics {
         let ((spawned, finished), (private_lanes, shared_lanes)) =
             (self.task_totals(), self.lanes.counts());
-        let queues = self.processors().map(|public| &public.queue);
+        let queued =
+            |it: &Public| it.queue.len() + usize::from(it.queue.has_next()) + it.backlog.len();
         Metrics {
             procs: self.procs(),
             threads: self.workers.threads(),
             tasks: (spawned - finished) as usize,
             spawned,
-            local_queues: queues.map(|queue| queue.len() + usize::from(queue.has_next())).collect(),
+            local_queues: self.processors().map(queued).collect(),
             global_queue: self.global.len(),
             switches: self.processors().map(|public| public.pulse.switches.get()).sum(),
             steals: self.processors().map(|public| public.pulse.steals.get()).sum(),

@@ -29,7 +29,7 @@ use crate::idle::Idle;
 use crate::lanes::LanePool;
 use crate::monitor::{Monitor, MonitorLink};
 use crate::processor::{Processor, Public};
-use crate::queue::GlobalQueue;
+use crate::queue::LockedQueue;
 use crate::shim::{self, Mutex, lock};
 use crate::time::Clock;
 use crate::worker::{Placement, WorkerPool};
@@ -42,7 +42,7 @@ const FEWEST_SHARED_LANES: usize = 256;
 /// A scheduler, with its threads and tasks.
 pub struct Runtime {
     pub(crate) idle: CachePadded<Idle>,
-    pub(crate) global: CachePadded<GlobalQueue>,
+    pub(crate) global: CachePadded<LockedQueue>,
     pub(crate) workers: CachePadded<WorkerPool>,
     pub(crate) lanes: CachePadded<LanePool>,
     pub(crate) monitor: CachePadded<MonitorLink>,

@@ -88,7 +88,9 @@ impl Runtime {
                 let queued = self.processors().flat_map(|public| public.queue.peek());
                 // SAFETY: no worker can take a task from a queue, let alone finish it.
                 tasks.extend(queued.map(|task| unsafe { Header::acquire(task.cast()) }));
-                self.global.edit(|queued| tasks.extend(queued.iter().map(Runnable::task)));
+                for queue in self.processors().map(|public| &public.backlog).chain([&self.global]) {
+                    queue.edit(|queued| tasks.extend(queued.iter().map(Runnable::task)));
+                }
                 tasks
             })
         });

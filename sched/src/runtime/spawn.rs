@@ -71,7 +71,7 @@ impl Runtime {
         let Some(mut core) = worker.try_enter() else { return schedule::from_outside(task) };
         let is_full = match &mut core.processor {
             Some(processor) => {
-                processor.push_child(task, &self.global);
+                processor.push_child(task);
                 processor.queue.room() == 0
             }
             None => {

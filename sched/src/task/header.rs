@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU32, fence};
 use std::task::Waker;
 
-use greenlane_arch::StackPointer;
+use greenlane_arch::{StackPointer, ThreadPointer};
 use greenlane_stack::{Segment, Stack, StackSize};
 
 use super::body::Vtable;
@@ -64,6 +64,8 @@ pub(crate) struct Context {
     pub(crate) saved: Cell<StackPointer>,
     /// Set when the task first runs.
     lane: UnsafeCell<Option<Arc<Lane>>>,
+    /// The lane's thread pointer if it is private. A switch then has no need to touch the lane.
+    private_thread: Cell<Option<ThreadPointer>>,
     pub(crate) registration: Cell<Option<Registration>>,
     pub(crate) stack_size: StackSize,
     pub(crate) copying: bool,
@@ -86,6 +88,11 @@ impl Context {
         unsafe { (*self.lane.get()).as_ref() }
     }
 
+    #[inline]
+    pub(crate) fn private_thread(&self) -> Option<ThreadPointer> {
+        self.private_thread.get()
+    }
+
     /// Notes that the task is being suspended with its shared lane left locked.
     pub(crate) fn keep_lane(&self) {
         self.keeps_lane.set(true);
@@ -96,6 +103,7 @@ impl Context {
     /// The caller holds the task's `Runnable`, and no result of `lane` is in use.
     #[inline]
     pub(crate) unsafe fn replace_lane(&self, lane: Option<Arc<Lane>>) -> Option<Arc<Lane>> {
+        self.private_thread.set(lane.as_ref().filter(|it| !it.is_shared()).map(|it| it.thread));
         // SAFETY: the caller has the field to itself.
         unsafe { self.lane.get().replace(lane) }
     }
@@ -121,6 +129,7 @@ impl Header {
             context: Context {
                 saved: Cell::new(ptr::null_mut()),
                 lane: UnsafeCell::new(None),
+                private_thread: Cell::new(None),
                 registration: Cell::new(None),
                 stack_size,
                 copying: options.copying,
@@ -255,4 +264,4 @@ impl Pointer for Runnable {
 
 // A parked copying task costs its record and its frames, so the header's size is a promise.
 #[cfg(not(loom))]
-static_assertions::const_assert!(size_of::<Header>() <= 144);
+static_assertions::const_assert!(size_of::<Header>() <= 160);

@@ -33,10 +33,13 @@ pub(super) fn prepare_directly(
     if task.context.detour.get() {
         return None;
     }
+    if let Some(thread) = task.context.private_thread() {
+        return Some(thread);
+    }
     let Some(lane) = task.context.lane() else {
         return start_from_caches(processor, runtime, task, holds);
     };
-    let is_ours = !lane.is_shared() || holds.is_some_and(|held| ptr::eq(held, &**lane));
+    let is_ours = holds.is_some_and(|held| ptr::eq(held, &**lane));
     (is_ours || lane.lock.try_lock()).then_some(lane.thread)
 }
 

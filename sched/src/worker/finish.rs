@@ -108,7 +108,7 @@ impl Worker {
                 (Some(joiner), Some(processor)) if joiner.belongs_to(runtime) => {
                     // The joiner runs here next, so only a task that it displaces needs a worker.
                     let displaces = processor.public.queue.has_next();
-                    processor.push_next(joiner, &runtime.global);
+                    processor.push_next(joiner);
                     if displaces {
                         runtime.wake_worker();
                     }

@@ -9,6 +9,7 @@ mod finish;
 mod pinning;
 mod pool;
 mod search;
+mod steal;
 mod switch;
 
 use std::cell::Cell;
@@ -67,7 +68,7 @@ impl Core {
     #[inline]
     fn requeue(&mut self, task: Runnable, runtime: &Runtime) {
         match &mut self.processor {
-            Some(processor) => processor.push_last(task, &runtime.global),
+            Some(processor) => processor.push_last(task),
             None => runtime.global.push(task),
         }
     }

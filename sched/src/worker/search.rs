@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::steal::{Look, PROBE_PERIOD, PROBES, Thief};
 use super::{Core, Worker};
 use crate::biased::Entered;
 use crate::processor::Processor;
@@ -13,14 +14,7 @@ use crate::time::Nanos;
 const POLL_PERIOD: Nanos = 200_000;
 /// A busy processor fires another's timers once they are this late.
 const OVERDUE: Nanos = 200_000;
-/// The pause between looks at other processors. Each look costs a busy one a cache miss or two.
-const PROBE_PERIOD: Nanos = 3_000;
-/// Looks before sleeping. Together they take about as long as waking a sleeper would.
-const PROBES: u32 = 8;
-/// A queue up to this long is left alone while its owner is switching quickly: the owner will get to
-/// it before a thief would, and tasks that talk to each other stay on one core.
-const SHORT_QUEUE: usize = 8;
-/// A lone searcher that keeps seeing such work naps this long. It still counts as searching, which
+/// A lone searcher that keeps declining work naps this long. It still counts as searching, which
 /// saves the busy processor a system call for each wake.
 const NAP: Duration = Duration::from_micros(50);
 
@@ -31,9 +25,8 @@ pub(super) fn serve(worker: &Worker, processor: Box<Processor>) -> Option<Box<Pr
         worker,
         runtime,
         ready: Vec::new(),
-        seen: Vec::new(),
+        thief: Thief::default(),
         last_poll: 0,
-        last_steal: 0,
         neighbour: 0,
     };
     let mut core = worker.enter();
@@ -74,21 +67,10 @@ struct Search<'w> {
     runtime: &'w Runtime,
     /// Tasks woken by timers and polls, on their way to the queue.
     ready: Vec<Runnable>,
-    /// Each processor's count of switches at the last look.
-    seen: Vec<u64>,
+    thief: Thief,
     last_poll: Nanos,
-    last_steal: Nanos,
     /// Whose timers the next upkeep checks.
     neighbour: usize,
-}
-
-/// What a look at the other processors came to.
-#[derive(PartialEq)]
-enum Look {
-    Stole,
-    /// There is work, which its owner is about to do.
-    Declined,
-    Nothing,
 }
 
 impl<'w> Search<'w> {
@@ -108,16 +90,16 @@ impl<'w> Search<'w> {
         let neighbour = runtime.processor(self.neighbour as u16);
         neighbour.timers.fire(now.saturating_sub(OVERDUE), &mut self.ready);
         if processor.slice_is_spent(now) || !self.ready.is_empty() {
-            processor.preempt_turn(&runtime.global);
+            processor.preempt_turn();
         }
-        processor.exchange(&runtime.global, now);
+        processor.exchange(&runtime.global, runtime.procs(), now);
         self.queue_ready(processor);
         core
     }
 
     fn queue_ready(&mut self, processor: &mut Processor) {
         for task in self.ready.drain(..) {
-            processor.push_last(task, &self.runtime.global);
+            processor.push_last(task);
         }
     }
 
@@ -137,8 +119,9 @@ impl<'w> Search<'w> {
         let runtime = self.runtime;
         runtime.idle.start_searching();
         let (mut probes, mut declined) = (0, false);
-        let now = loop {
-            let now = runtime.clock.now();
+        let mut now = runtime.clock.now();
+        self.thief.begin_search(core.held(), now);
+        loop {
             let processor = core.held();
             runtime.fire_timers(now, &mut self.ready);
             self.queue_ready(processor);
@@ -146,10 +129,10 @@ impl<'w> Search<'w> {
                 processor.refill(&runtime.global, runtime.procs());
             }
             if !processor.public.queue.is_empty() || runtime.workers.has_surplus() {
-                break now;
+                break;
             }
-            match self.steal(processor, now, probes == PROBES) {
-                Look::Stole => break now,
+            match self.thief.steal(runtime, processor, now) {
+                Look::Stole => break,
                 look => declined |= look == Look::Declined,
             }
 
@@ -171,7 +154,8 @@ impl<'w> Search<'w> {
                 core = self.worker.enter();
                 runtime.placement.go_home(core.held().public.index);
             }
-        };
+            now = runtime.clock.now();
+        }
         runtime.idle.stop_searching();
         self.last_poll = now;
         core.held().start_period(now);
@@ -184,41 +168,6 @@ impl<'w> Search<'w> {
         drop(core);
         wait();
         self.worker.enter()
-    }
-
-    fn steal(&mut self, thief: &mut Processor, now: Nanos, out_of_patience: bool) -> Look {
-        // Coming straight back would take tasks one by one from a spawner, and slow it to a crawl.
-        if now.saturating_sub(self.last_steal) < PROBE_PERIOD {
-            return Look::Declined;
-        }
-        let count = self.runtime.processor_count();
-        self.seen.resize(count, u64::MAX);
-        let (first, mut look) = (thief.random.usize(..count), Look::Nothing);
-        for index in (first..count).chain(0..first) {
-            let victim = self.runtime.processor(index as u16);
-            if victim.queue.is_empty() {
-                continue;
-            }
-            let switches = victim.pulse.switches.get();
-            let is_held_up = std::mem::replace(&mut self.seen[index], switches) == switches;
-            let mut stolen = 0;
-            if is_held_up || out_of_patience || victim.queue.len() > SHORT_QUEUE {
-                stolen = victim.queue.steal_half(&mut thief.queue);
-            }
-            if let Some(task) =
-                (stolen == 0 && is_held_up).then(|| victim.queue.steal_next()).flatten()
-            {
-                thief.push_last(task, &self.runtime.global);
-                stolen = 1;
-            }
-            if stolen > 0 {
-                thief.public.pulse.steals.add(stolen as u64);
-                self.last_steal = now;
-                return Look::Stole;
-            }
-            look = Look::Declined;
-        }
-        look
     }
 
     /// Blocks in the driver, as one of the runtime's sleepers.

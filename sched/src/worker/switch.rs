@@ -25,6 +25,8 @@ const KEPT_LANE_PERIOD: Nanos = 250_000_000;
 pub(crate) enum Exit {
     Park,
     Yield,
+    /// A yield by a task that has queued itself already.
+    Rotate,
     Finish,
 }
 
@@ -84,19 +86,24 @@ impl Worker {
 
     #[inline(always)]
     pub(crate) fn yield_now(&self, mut core: Entered<'_, Core>) {
-        let mut next = None;
-        if let Some(processor) = &mut core.processor {
+        let (mut exit, mut next) = (Exit::Yield, None);
+        if let Core { processor: Some(processor), current: Some(task), .. } = &mut *core {
             processor.end_turn();
             if processor.count_down() {
-                next = processor.pop();
-                if next.is_none() && self.runtime.global.len() == 0 {
-                    return;
-                } else if next.is_none() {
+                // SAFETY: `see_off` settles the queue, and forgets this `Runnable`.
+                (exit, next) = match unsafe { processor.rotate(task) } {
+                    None => (Exit::Yield, processor.pop()),
+                    next => (Exit::Rotate, next),
+                };
+                if next.is_none() {
+                    if processor.public.backlog.len() + self.runtime.global.len() == 0 {
+                        return;
+                    }
                     processor.request_upkeep();
                 }
             }
         }
-        self.suspend(core, Exit::Yield, next);
+        self.suspend(core, exit, next);
     }
 
     /// Yields if the task has lost its processor, has had its slice, or is keeping a timer waiting.
@@ -145,10 +152,11 @@ impl Worker {
         let task = core.current.as_ref().expect("a task is running");
         // SAFETY: the record outlives this call.
         let context = &unsafe { task.header().as_ref() }.context;
-        let lane = &**context.lane().expect("a running task has a lane");
-        let mut holds = lane.is_shared().then_some(lane);
+        let mut holds =
+            context.lane().filter(|_| context.private_thread().is_none()).map(|it| &**it);
+        let own_thread = holds.map(|lane| lane.thread);
         // SAFETY: the caller runs on this lane.
-        if holds.is_some() && unsafe { lane.should_keep(|| self.runtime.clock.now()) } {
+        if holds.is_some_and(|lane| unsafe { lane.should_keep(|| self.runtime.clock.now()) }) {
             self.keep_lane(core);
             holds = None;
         }
@@ -168,7 +176,7 @@ impl Worker {
                 None => core.handed = Some(next),
             }
         }
-        let thread = Some(thread).filter(|&thread| thread != lane.thread);
+        let thread = Some(thread).filter(|&thread| Some(thread) != own_thread);
         let unlock_lane = holds.is_some() && thread.is_some();
         core.outgoing = Some(Outgoing { task, exit, unlock_lane });
         Jump { save: context.saved.as_ptr(), to, thread }
@@ -239,6 +247,7 @@ impl Worker {
         match exit {
             Exit::Park => task.park().into_iter().for_each(requeue),
             Exit::Yield => requeue(task),
+            Exit::Rotate => core.held().queue.settle(),
             Exit::Finish => self.recycle(core, task),
         }
         queued

@@ -58,6 +58,7 @@ fn try_take(held: &AtomicBool) -> bool {
 
 #[cold]
 fn take_contended(held: &AtomicBool) {
+    greenlane_sched::note_collision();
     let mut tries = 0_u32;
     loop {
         match tries {

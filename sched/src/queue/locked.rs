@@ -1,4 +1,4 @@
-//! The global queue: overflow from local queues, and tasks woken from outside the runtime.
+//! A queue of any length, under a lock, that is filled and emptied in batches.
 
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicUsize;
@@ -11,13 +11,13 @@ use crate::task::Runnable;
 const KEPT_CAPACITY: usize = 1024;
 
 #[derive(Default)]
-pub(crate) struct GlobalQueue {
+pub(crate) struct LockedQueue {
     tasks: Mutex<VecDeque<Runnable>>,
     /// Written under the lock. `SeqCst`, because this is what publishes work to `Idle`'s protocol.
     length: AtomicUsize,
 }
 
-impl GlobalQueue {
+impl LockedQueue {
     #[inline]
     pub(crate) fn len(&self) -> usize {
         self.length.load(SeqCst)
