@@ -114,3 +114,49 @@ pub(crate) fn quiesce() {
         libc::pthread_attr_destroy(attributes);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+    use std::thread;
+    use std::time::Duration;
+
+    use super::*;
+
+    const ONLY_SIGSETXID: u64 = 1 << (SIGSETXID - 1);
+
+    fn mask(how: c_int) {
+        // SAFETY: the set is valid, and the old one is not asked for.
+        unsafe { libc::syscall(libc::SYS_rt_sigprocmask, how, &ONLY_SIGSETXID, 0usize, 8usize) };
+    }
+
+    fn is_pending() -> bool {
+        let mut pending = 0u64;
+        // SAFETY: the set is writable.
+        unsafe { libc::syscall(libc::SYS_rt_sigpending, &mut pending, 8usize) };
+        pending & ONLY_SIGSETXID != 0
+    }
+
+    /// This thread holds a broadcast open by blocking its signal.
+    #[test]
+    fn quiescing_outlasts_a_broadcast() {
+        // SAFETY: no preconditions. The alarm ends a hang.
+        unsafe { libc::alarm(90) };
+        let (blocked, under_way) = (Barrier::new(2), Barrier::new(2));
+        thread::scope(|scope| {
+            // SAFETY: no preconditions.
+            scope.spawn(|| (blocked.wait(), unsafe { libc::setegid(libc::getegid()) }));
+            let quiescing = scope.spawn(|| (under_way.wait(), quiesce()));
+            mask(libc::SIG_BLOCK);
+            blocked.wait();
+            while !is_pending() {
+                thread::yield_now();
+            }
+            under_way.wait();
+            thread::sleep(Duration::from_millis(100));
+            let returned_early = quiescing.is_finished();
+            mask(libc::SIG_UNBLOCK);
+            assert!(!returned_early);
+        });
+    }
+}
