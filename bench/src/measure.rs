@@ -35,6 +35,13 @@ pub fn parked_outcome(n: u64, grown: u64, park: Duration, wake: Duration) -> Out
     Outcome { span: park + wake, extras }
 }
 
+/// Holds this thread for `n` ms, and returns how many nanoseconds that took.
+pub fn time_hold(hold: fn(Duration), n: u64) -> u64 {
+    let start = Instant::now();
+    hold(Duration::from_millis(n));
+    start.elapsed().as_nanos() as u64
+}
+
 pub fn stall_outcome(n: u64, held_ns: u64, worst: Duration) -> Outcome {
     assert!(held_ns >= n * 1_000_000, "the stall ended early");
     let extras = vec![("worst_gap_ms", worst.as_secs_f64() * 1e3)];

@@ -144,9 +144,7 @@ fn stall<R: Stackful>(n: u64, hold: fn(Duration)) -> Outcome {
     let (begin, held) = leak((R::Countdown::new(1), AtomicU64::new(0)));
     R::spawn(move || {
         begin.wait();
-        let start = Instant::now();
-        hold(Duration::from_millis(n));
-        held.store(start.elapsed().as_nanos() as u64, Relaxed);
+        held.store(time_hold(hold, n), Relaxed);
     });
     let (mut tick, mut last, mut worst) = (0, Instant::now(), Duration::ZERO);
     while held.load(Relaxed) == 0 {
