@@ -132,9 +132,8 @@ impl<F: FnOnce() -> T, T> Record<F, T> {
     unsafe fn settle(header: NonNull<Header>) {
         // SAFETY: the scheduler's reference keeps the record alive.
         let (record, task) = unsafe { (header.cast::<Self>().as_ref(), Task::borrow(header)) };
-        if let Some(hooks) = task.try_extension::<ExitHooks>() {
-            hooks.run();
-        }
+        let run_exit_hooks = || task.try_extension().map(ExitHooks::run);
+        run_exit_hooks();
         // `STORED` releases the result to the `Joinable`; a drop of that sees it, or is seen here.
         let life = &record.header.life;
         if life.load(Acquire) & life::JOINABLE == 0
@@ -148,6 +147,8 @@ impl<F: FnOnce() -> T, T> Record<F, T> {
                     Err(error) => std::ptr::read(error).report(&task),
                 }
             });
+            // The result's destructor may have added more.
+            run_exit_hooks();
         }
     }
 

@@ -53,7 +53,8 @@ impl<T> Joinable<T> {
         self.take()
     }
 
-    /// Takes the result, or arranges for `waker` to be woken when there is one.
+    /// Takes the result, or arranges for `waker` to be woken when there is one. The waker is kept until
+    /// the task has finished, even if this is dropped; only another `poll` or `join` drops it sooner.
     ///
     /// # Panics
     /// If the result has been taken.
