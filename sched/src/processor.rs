@@ -88,7 +88,7 @@ impl Public {
 pub(crate) struct Processor {
     pub(crate) public: Arc<Public>,
     pub(crate) queue: LocalQueue<Runnable>,
-    /// How many tasks at the back of the queue were spawned in this turn.
+    /// How many tasks at the back of the queue run before its front: mostly those spawned in this turn.
     children: u32,
     turns: u32,
     pub(crate) ids: TaskIds,
@@ -100,6 +100,8 @@ pub(crate) struct Processor {
     last_upkeep: Nanos,
     /// The turn that was last seen running, and when it was first seen.
     slice: (u32, Nanos),
+    /// The turn up to which turns have been matched by tasks that jumped the queue.
+    matched: u32,
     /// The turn and the time of the last exchange with the backlog.
     exchanged: (u32, Nanos),
 }
@@ -129,6 +131,7 @@ impl Processor {
             switches_per_upkeep: 1,
             last_upkeep: 0,
             slice: (0, 0),
+            matched: 0,
             exchanged: (0, 0),
         })
     }
@@ -144,6 +147,19 @@ impl Processor {
     pub(crate) fn push_child(&mut self, task: Runnable) {
         self.children = self.children.saturating_add(1);
         self.push(task);
+    }
+
+    /// Queues tasks whose timers have fired. They go ahead of the others, but only one for each turn
+    /// that the others have had, so neither kind can starve the other.
+    pub(crate) fn push_due(&mut self, due: &mut Vec<Runnable>) {
+        let earned = (self.turns.wrapping_sub(self.matched) as usize).min(HALF);
+        let ahead = earned.min(due.len());
+        self.matched = self.turns.wrapping_sub((earned - ahead) as u32);
+        due.drain(ahead..).for_each(|task| self.push_last(task));
+        if self.queue.room() < ahead {
+            self.public.backlog.edit(|tasks| self.queue.truncate(HALF, tasks));
+        }
+        due.drain(..).rev().for_each(|task| self.push_child(task));
     }
 
     /// Has `task` run as soon as the current one stops.

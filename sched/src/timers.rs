@@ -20,6 +20,17 @@ const BATCH: usize = 128;
 /// An emptied heap keeps this much room: one page.
 const KEPT_CAPACITY: usize = 256;
 
+/// A timer may be late by this fraction of its length, up to the limit below, so that an idle worker
+/// wakes once for many. A wake costs about 10 µs of CPU, and firing a timer a twentieth of that.
+const SLACK_FRACTION: Nanos = 64;
+const MOST_SLACK: Nanos = 1 << 18;
+
+/// Rounds `due` up to a time that its neighbours will share.
+pub(crate) fn coalesce(due: Nanos, now: Nanos) -> Nanos {
+    let slack = (due.saturating_sub(now) / SLACK_FRACTION).clamp(1, MOST_SLACK);
+    due.checked_next_multiple_of(1 << slack.ilog2()).unwrap_or(NEVER)
+}
+
 /// A task's side of its timer.
 pub(crate) struct TimerLink {
     /// When its entry fires, or `NEVER`. Written under the heap's lock, and cleared before the
@@ -169,6 +180,17 @@ impl Heap {
 #[cfg(all(test, not(loom)))]
 mod tests {
     use super::*;
+
+    #[test]
+    fn coalescing_is_never_early_and_keeps_short_timers_sharp() {
+        for (length, most_late) in [(0, 0), (100_000, 1_600), (5_000_000_000, MOST_SLACK)] {
+            for now in [1, 999_999, 123_456_789] {
+                let due = now + length;
+                assert!((due..=due + most_late).contains(&coalesce(due, now)));
+            }
+        }
+        assert_eq!(coalesce(NEVER - 1, 0), NEVER);
+    }
 
     #[test]
     fn timers_fire_when_due_and_not_once_removed() {

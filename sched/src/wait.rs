@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 
 use crate::current::Current;
 use crate::schedule;
-use crate::task::{Header, Rouse, Runnable};
+use crate::task::{Header, Parity, Rouse, Runnable};
 
 /// The current task's offer to be woken, once.
 ///
@@ -15,6 +15,7 @@ use crate::task::{Header, Rouse, Runnable};
 #[derive(Debug)]
 pub struct Wait {
     task: Current,
+    parity: Parity,
 }
 
 impl Wait {
@@ -22,30 +23,29 @@ impl Wait {
     #[inline]
     pub fn open() -> Self {
         let task = Current::get();
-        task.header().state.open();
-        Self { task }
+        Self { parity: task.header().state.open(), task }
     }
 
     /// The means to end this wait.
     #[inline]
     pub fn waiter(&self) -> Waiter {
-        Waiter(self.task.as_ptr())
+        Waiter(self.task.as_ptr().map_addr(|address| address | usize::from(self.parity.0)))
     }
 
     /// The winning waker's token, once there is one.
     #[inline]
     pub fn token(&self) -> Option<u32> {
-        self.task.header().state.token()
+        self.task.header().state.token(self.parity)
     }
 
     /// Gives up. `None` means that nobody woke it and now nobody can; otherwise a waker won.
     #[inline]
     pub fn close(&self) -> Option<u32> {
-        self.task.header().state.close()
+        self.task.header().state.close(self.parity)
     }
 }
 
-/// An uncounted reference to a [`Wait`].
+/// An uncounted reference to a [`Wait`]: the record of its task, with the parity in the low bit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Waiter(NonNull<Header>);
 
@@ -63,9 +63,13 @@ impl Waiter {
     /// owner needs to withdraw this waiter.
     #[inline]
     pub unsafe fn wake(self, token: u32) -> Option<Wakeup> {
-        // SAFETY: the owner is still there, and so is its record.
-        let rouse = unsafe { self.0.as_ref() }.state.wake(token)?;
-        Some(Wakeup { task: self.0, rouse })
+        let parity = self.0.addr().get() & 1;
+        // SAFETY: without the parity this is the owner's record, and the owner is still there.
+        let (task, state) = unsafe {
+            let task = self.0.byte_sub(parity);
+            (task, &task.as_ref().state)
+        };
+        Some(Wakeup { task, rouse: state.wake(Parity(parity == 1), token)? })
     }
 }
 

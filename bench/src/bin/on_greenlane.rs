@@ -13,7 +13,12 @@ use greenlane_bench::*;
 fn main() {
     drive("greenlane", |name, procs, n| {
         // Never dropped: like the peers, the program exits with its servers still accepting.
-        let runtime = leak(Runtime::builder().procs(procs).build().unwrap());
+        let mut builder = Runtime::builder().procs(procs);
+        if name == "steal" {
+            // Hand-off would spread the long tasks over the CPUs by itself, and hide the stealing.
+            builder = builder.max_threads(procs);
+        }
+        let runtime = leak(builder.build().unwrap());
         runtime.run(|| if name == "steal" { steal(runtime, procs, n) } else { run(&name, n) })
     });
 }

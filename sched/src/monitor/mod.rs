@@ -157,8 +157,8 @@ impl<'r> Monitor<'r> {
             let used = worker.probe.cpu_time();
             let (first, last) = sighting.cpu_time.unwrap_or((used, used));
             let is_first_look = sighting.cpu_time.replace((first, used)).is_none();
-            // A thread that used most of the tick is not worth asking about.
-            let is_blocked = used.saturating_sub(last) < self.tick / 2
+            // Asking costs 15 µs, so a thread that has clearly been running is taken at its word.
+            let is_blocked = used.saturating_sub(last) < self.tick / 8
                 && worker.probe.is_asleep().unwrap_or(!is_first_look && used == last);
             let rounds = 1 + self.stalls.overrunning() / self.runtime.procs().max(1);
             let has_overrun = used.saturating_sub(first) >= SLICE * rounds as Nanos;
@@ -228,6 +228,7 @@ impl<'r> Monitor<'r> {
             task,
             lane,
             since,
+            cpu_time: sighting.cpu_time.map_or(0, |(_, last)| last),
             cause,
             is_awaited,
             reports: 0,

@@ -85,6 +85,8 @@ pub(super) struct Detached {
     pub(super) task: Task,
     pub(super) lane: Option<Arc<Lane>>,
     pub(super) since: Nanos,
+    /// The worker's CPU time at the last look.
+    pub(super) cpu_time: Nanos,
     pub(super) cause: StallCause,
     /// Whether other work was waiting for the processor.
     pub(super) is_awaited: bool,
@@ -95,6 +97,12 @@ pub(super) struct Detached {
 impl Detached {
     fn is_over(&self) -> bool {
         self.worker.returns.get() != self.returns
+    }
+
+    fn has_fallen_asleep(&mut self) -> bool {
+        let probe = &self.worker.probe;
+        let before = std::mem::replace(&mut self.cpu_time, probe.cpu_time());
+        self.cpu_time.saturating_sub(before) < REVIEW_PERIOD / 64 && probe.is_asleep() == Some(true)
     }
 
     /// The shared lane that the task keeps others from.
@@ -174,7 +182,7 @@ impl Stalls {
             return self.next_review.max(self.last_review + REVIEW_PERIOD);
         }
         self.blocked.retain(|detached| !detached.is_over());
-        let fell_asleep = |it: &mut Detached| it.worker.probe.is_asleep() == Some(true);
+        let fell_asleep = Detached::has_fallen_asleep;
         let asleep = self.spinning.extract_if(.., fell_asleep);
         self.blocked.extend(asleep.map(|it| Detached { cause: StallCause::Blocked, ..it }));
 

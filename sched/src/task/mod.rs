@@ -16,6 +16,6 @@ pub use handle::{Task, TaskId};
 pub(crate) use handle::{TaskIds, write_label};
 pub(crate) use header::{Header, Runnable};
 pub use join::{JoinError, Joinable};
-pub(crate) use state::Rouse;
+pub(crate) use state::{Parity, Rouse};
 
 pub(crate) use self::body::allocate;

@@ -2,7 +2,8 @@
 //!
 //! A notification either resumes a parked task or is left for its next park; never both. It carries
 //! no meaning, so the task checks its own condition afterwards. A *wait* adds one decision on top:
-//! the first waker to close it leaves a token, and later ones fail.
+//! the first waker to close it leaves a token, and later ones fail. Closing flips a parity bit, so
+//! opening the next wait is only a matter of reading that bit.
 //!
 //! Every change is an `AcqRel` read-modify-write, so what a waker wrote before is visible to the
 //! task afterwards, and the task's saved context is visible to whoever resumes it.
@@ -18,9 +19,9 @@ const PARKED: u32 = 1;
 const SLEEPING: u32 = 1 << 1;
 /// The next park returns at once.
 const NOTIFIED: u32 = 1 << 2;
-/// A wait is open.
-const OPEN: u32 = 1 << 3;
-/// A waker closed the wait, and its token is in the upper bits.
+/// Flipped by whoever closes a wait.
+const PARITY: u32 = 1 << 3;
+/// A waker closed the last wait, and its token is in the upper bits.
 const WOKEN: u32 = 1 << 4;
 const TOKEN_SHIFT: u32 = 8;
 
@@ -29,6 +30,23 @@ const SPINS: u32 = if cfg!(loom) { 0 } else { 64 };
 
 #[derive(Default)]
 pub(crate) struct ParkState(Futex);
+
+/// Names a wait. One bit is enough, because a task withdraws its waiters before it waits again.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Parity(pub(crate) bool);
+
+impl Parity {
+    /// `word` with this wait closed and no token, or `None` if it is closed already.
+    #[inline]
+    fn close(self, word: u32) -> Option<u32> {
+        ((word & PARITY != 0) == self.0).then_some((word ^ PARITY) & (WOKEN - 1))
+    }
+
+    #[inline]
+    fn token(self, word: u32) -> Option<u32> {
+        (self.close(word).is_none() && word & WOKEN != 0).then_some(word >> TOKEN_SHIFT)
+    }
+}
 
 /// What is left for a waker to do.
 #[derive(Debug)]
@@ -42,11 +60,6 @@ pub(crate) enum Rouse {
 #[inline]
 fn notified(word: u32) -> u32 {
     if word & PARKED != 0 { word & !PARKED } else { word & !SLEEPING | NOTIFIED }
-}
-
-#[inline]
-fn token(word: u32) -> Option<u32> {
-    (word & WOKEN != 0).then_some(word >> TOKEN_SHIFT)
 }
 
 impl ParkState {
@@ -77,29 +90,27 @@ impl ParkState {
 
     /// Closes the open wait with `token` and notifies. The task may be gone as soon as that is done.
     #[inline]
-    pub(crate) fn wake(&self, token: u32) -> Option<Rouse> {
+    pub(crate) fn wake(&self, wait: Parity, token: u32) -> Option<Rouse> {
         assert!(token.leading_zeros() >= TOKEN_SHIFT, "a wake token has 24 bits");
         let thread = self.0.waker();
-        let close = |word| {
-            (word & OPEN != 0).then(|| notified(word) & !OPEN | WOKEN | token << TOKEN_SHIFT)
-        };
+        let close = |word| Some(notified(wait.close(word)?) | WOKEN | token << TOKEN_SHIFT);
         let before = self.0.word.fetch_update(AcqRel, Relaxed, close).ok()?;
         Some(Self::rouse(before, thread))
     }
 
     #[inline]
-    pub(crate) fn open(&self) {
-        self.change(|word| word & NOTIFIED | OPEN);
+    pub(crate) fn open(&self) -> Parity {
+        Parity(self.0.word.load(Relaxed) & PARITY != 0)
     }
 
     #[inline]
-    pub(crate) fn token(&self) -> Option<u32> {
-        token(self.0.word.load(Acquire))
+    pub(crate) fn token(&self, wait: Parity) -> Option<u32> {
+        wait.token(self.0.word.load(Acquire))
     }
 
     #[inline]
-    pub(crate) fn close(&self) -> Option<u32> {
-        token(self.0.word.fetch_and(!OPEN, AcqRel))
+    pub(crate) fn close(&self, wait: Parity) -> Option<u32> {
+        wait.token(self.0.word.fetch_update(AcqRel, Acquire, |word| wait.close(word)).err()?)
     }
 
     #[inline]
@@ -190,9 +201,10 @@ mod tests {
     fn loom_two_wakers_and_a_timeout_have_one_winner() {
         loom::model(|| {
             let state = Arc::new(ParkState::default());
-            state.open();
-            let wakers = [1, 2].map(|id| race(&state, move |state| state.wake(id).map(|_| id)));
-            let outcome = state.close();
+            let wait = state.open();
+            let wakers =
+                [1, 2].map(|id| race(&state, move |state| state.wake(wait, id).map(|_| id)));
+            let outcome = state.close(wait);
             let winners: Vec<_> = wakers.into_iter().filter_map(|w| w.join().unwrap()).collect();
             assert_eq!(winners, Vec::from_iter(outcome));
         });

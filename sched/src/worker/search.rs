@@ -25,6 +25,7 @@ pub(super) fn serve(worker: &Worker, processor: Box<Processor>) -> Option<Box<Pr
         worker,
         runtime,
         ready: Vec::new(),
+        due: Vec::new(),
         thief: Thief::default(),
         last_poll: 0,
         neighbour: 0,
@@ -67,6 +68,8 @@ struct Search<'w> {
     runtime: &'w Runtime,
     /// Tasks woken by timers and polls, on their way to the queue.
     ready: Vec<Runnable>,
+    /// The same for timers that fire while the processor is busy.
+    due: Vec<Runnable>,
     thief: Thief,
     last_poll: Nanos,
     /// Whose timers the next upkeep checks.
@@ -85,15 +88,16 @@ impl<'w> Search<'w> {
         }
         let processor = core.held();
         processor.plan_upkeep(now);
-        processor.public.timers.fire(now, &mut self.ready);
+        processor.public.timers.fire(now, &mut self.due);
         self.neighbour = (self.neighbour + 1) % runtime.processor_count();
         let neighbour = runtime.processor(self.neighbour as u16);
-        neighbour.timers.fire(now.saturating_sub(OVERDUE), &mut self.ready);
-        if processor.slice_is_spent(now) || !self.ready.is_empty() {
+        neighbour.timers.fire(now.saturating_sub(OVERDUE), &mut self.due);
+        if processor.slice_is_spent(now) || self.ready.len() + self.due.len() > 0 {
             processor.preempt_turn();
         }
         processor.exchange(&runtime.global, runtime.procs(), now);
         self.queue_ready(processor);
+        processor.push_due(&mut self.due);
         core
     }
 

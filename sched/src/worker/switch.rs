@@ -16,6 +16,7 @@ use crate::current;
 use crate::park::Reason;
 use crate::task::{Header, Runnable};
 use crate::time::{NEVER, Nanos};
+use crate::timers;
 
 /// How often a task that has kept its lane wakes, to see whether lane-mates have waited too long.
 const KEPT_LANE_PERIOD: Nanos = 250_000_000;
@@ -125,6 +126,7 @@ impl Worker {
         if task.timer.fires_by(due) {
             return;
         }
+        let due = timers::coalesce(due, self.runtime.clock.now());
         let home = core.processor.as_ref().map_or(0, |processor| processor.public.index);
         let timers = |index| &self.runtime.processor(index).timers;
         // SAFETY: this is the task's runner; the entry leaves its old heap first, and `conclude`
