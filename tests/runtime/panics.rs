@@ -31,7 +31,9 @@ fn run_passes_a_panic_to_its_caller() {
 fn a_panic_that_nobody_joins_is_printed_with_the_tasks_name() {
     let Some(stderr) = alone(|| {
         on(one_processor(), || {
-            let named = |name| task::Builder::new().name(name).spawn(|| panic!("lost")).unwrap();
+            // Not `panic!`, whose own message could be interleaved with the report.
+            let fail = || panic::resume_unwind(Box::new("lost"));
+            let named = |name| task::Builder::new().name(name).spawn(fail).unwrap();
             drop(named("dropped\nfirst"));
             let (finished_first, joined) = (named("finished first"), named("joined"));
             wait_until(|| task::count() == 1);
