@@ -81,17 +81,22 @@ fn reused_descriptors_get_no_stale_event() {
 }
 
 #[test]
-fn shutdown_ends_tasks_that_wait_on_sockets() {
-    support::within_deadline(|| {
+fn shutdown_ends_waits_on_sockets_inside_blocking_too() {
+    for in_blocking in [false, true] {
         let runtime = runtime();
         let (listener, _) = listen();
         let (started, has_started) = std::sync::mpsc::channel();
-        let acceptor = runtime.spawn(move || {
+        let accept = move || {
             started.send(()).unwrap();
             listener.accept()
+        };
+        support::within_deadline(|| {
+            let acceptor = runtime
+                .spawn(move || if in_blocking { greenlane::blocking(accept) } else { accept() });
+            has_started.recv().unwrap();
+            std::thread::sleep(MOMENT);
+            runtime.shutdown(support::DEADLINE / 3).unwrap();
+            assert_cancelled(acceptor.join().unwrap());
         });
-        has_started.recv().unwrap();
-        runtime.shutdown(std::time::Duration::from_secs(20)).unwrap();
-        assert_cancelled(acceptor.join().unwrap());
-    });
+    }
 }

@@ -44,7 +44,7 @@ fn addresses_are_tried_in_order_and_need_not_be_send() {
     impl ToSocketAddrs for Local {
         type Iter = std::vec::IntoIter<SocketAddr>;
         fn to_socket_addrs(&self) -> io::Result<Self::Iter> {
-            Ok(self.0.to_vec().into_iter())
+            Ok(Vec::clone(&self.0).into_iter())
         }
     }
     everywhere(|| {

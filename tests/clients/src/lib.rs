@@ -30,24 +30,24 @@ fn on_one_processor(test: fn()) {
 
 /// Runs every client beside a ticker, and calls `release` once it has ticked with all of them blocked.
 fn run_clients(
-    client: impl Fn(usize) + Sync,
+    client: impl Fn(usize) + Clone + Send + 'static,
     mut blocked: impl FnMut() -> usize,
     release: impl FnOnce(),
 ) {
-    greenlane::scope(|scope| {
-        for id in 0..CLIENTS {
-            let client = &client;
-            scope.spawn(move || client(id));
-        }
-        let mut starting = Duration::ZERO;
-        while blocked() < CLIENTS {
-            starting = starting.max(tick());
-        }
-        let waiting = (0..TICKS_WHILE_BLOCKED).map(|_| tick()).max().unwrap();
-        println!("longest tick: {starting:.1?} while clients start, {waiting:.1?} while they wait");
-        assert_eq!(blocked(), CLIENTS);
-        release();
-    });
+    let start = |id| {
+        let client = client.clone();
+        greenlane::spawn(move || client(id))
+    };
+    let clients: Vec<_> = (0..CLIENTS).map(start).collect();
+    let mut starting = Duration::ZERO;
+    while blocked() < CLIENTS {
+        starting = starting.max(tick());
+    }
+    let waiting = (0..TICKS_WHILE_BLOCKED).map(|_| tick()).max().unwrap();
+    println!("longest tick: {starting:.1?} while clients start, {waiting:.1?} while they wait");
+    assert_eq!(blocked(), CLIENTS);
+    release();
+    clients.into_iter().for_each(|client| client.join().unwrap());
 }
 
 fn tick() -> Duration {
@@ -81,7 +81,7 @@ fn ureq_works_from_many_tasks() {
         });
 
         let agent = ureq::Agent::from(ureq::Agent::config_builder().proxy(None).build());
-        let client = |id| {
+        let client = move |id| {
             let mut response = agent.get(format!("http://{address}/{id}")).call().unwrap();
             assert_eq!(response.body_mut().read_to_string().unwrap(), format!("/{id}"));
         };
@@ -96,8 +96,9 @@ fn redis_works_from_many_tasks() {
         let server = redis::Client::open(format!("redis://127.0.0.1:{port}")).unwrap();
         let connect = || server.get_connection().unwrap();
 
-        let client = |id: usize| {
-            let mut connection = connect();
+        let shared = server.clone();
+        let client = move |id: usize| {
+            let mut connection = shared.get_connection().unwrap();
             let (_, job): (String, usize) = connection.blpop(format!("jobs:{id}"), 0.0).unwrap();
             assert_eq!(job, id * id);
             let _: usize = connection.incr("finished", 1).unwrap();
