@@ -65,6 +65,7 @@ fn measure(kind: &str, tasks: u32) -> Result<()> {
 
     greenlane::sleep(PARKED_FOR);
     let (parked, peak) = (each(memory(&["VmRSS", "VmPTE"])?), each(memory(&["VmHWM", "VmPTE"])?));
+    let (settled, settled_after) = settle()?;
 
     let start = Instant::now();
     GATE.done();
@@ -81,10 +82,28 @@ fn measure(kind: &str, tasks: u32) -> Result<()> {
         "{kind:<10}  parked {parked:>4} B  peak {peak:>4} B  afterwards {left:>3} B  \
          create {create:>8.2?}  wake {wake:>8.2?}"
     );
-    if let ("hibernated", Err(reason)) = (kind, greenlane_stack::hibernation::available()) {
-        println!("  hibernation is off: {reason}");
+    if kind == "hibernated" {
+        match greenlane_stack::hibernation::available() {
+            Ok(()) => {
+                println!("{:10}  parked {:>4} B after {settled_after:.1?}", "", each(settled))
+            }
+            Err(reason) => println!("{:10}  hibernation is off: {reason}", ""),
+        }
     }
     Ok(())
+}
+
+/// Waits until memory has stopped falling. Returns it, and how long the tasks had been parked then.
+fn settle() -> Result<(u64, Duration)> {
+    const STEP: Duration = Duration::from_millis(250);
+    let mut lowest = (memory(&["VmRSS", "VmPTE"])?, PARKED_FOR);
+    loop {
+        greenlane::sleep(STEP);
+        match memory(&["VmRSS", "VmPTE"])? {
+            bytes if bytes < lowest.0 => lowest = (bytes, lowest.1 + STEP),
+            _ => return Ok(lowest),
+        }
+    }
 }
 
 /// Counts in a group until it is dropped, which it also is if its task cannot start.

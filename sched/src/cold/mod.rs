@@ -2,9 +2,11 @@
 //! those in the pool. This file decides when; [`pass`] does the work.
 
 mod chore;
+mod pace;
 mod pass;
 
 use self::chore::Chore;
+pub(crate) use self::pace::pace;
 use self::pass::{CROWD, Pass, Report};
 pub(crate) use self::pass::{Chill, frozen_frames, warm};
 use crate::runtime::Runtime;

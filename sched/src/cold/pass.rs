@@ -12,6 +12,7 @@ use greenlane_arch::StackPointer;
 use greenlane_stack::hibernation::{self, Frozen};
 use greenlane_stack::{Segment, Stack};
 
+use super::pace;
 use crate::runtime::Runtime;
 use crate::schedule;
 use crate::shim::lock;
@@ -23,11 +24,14 @@ const SECOND: Nanos = 1000 * MILLISECOND;
 
 /// A park is long after this: just over a second, so as to pass over tasks that tick once a second.
 const LONG_PARK: Nanos = 1200 * MILLISECOND;
+/// A stack is not worth cooling if its task's timer is this near.
+const NEAR: Nanos = 4 * SECOND;
 /// Stacks are frozen only when there are this many, which hold at least 64 MiB.
 pub(super) const CROWD: usize = 1 << 14;
 /// With this many, which hold at least 1 GiB, freezing must keep up with spawning.
 const THRONG: usize = 1 << 18;
 const LONG_PARK_IN_THRONG: Nanos = 100 * MILLISECOND;
+const NEAR_IN_THRONG: Nanos = SECOND;
 /// A task that is woken within this many seconds of parking was not worth cooling.
 const SOON: u8 = 60;
 /// Tasks held at once. One that is woken meanwhile waits for the rest: under half a millisecond.
@@ -52,6 +56,7 @@ const FROZEN: u8 = 3;
 pub(super) struct Pass {
     freezes: bool,
     age: Nanos,
+    near: Nanos,
 }
 
 pub(super) struct Report {
@@ -67,9 +72,9 @@ impl Pass {
         let stacks =
             if listed < CROWD { listed } else { listed.min(greenlane_stack::stats().in_use) };
         let freezes = runtime.hibernation && stacks >= CROWD && hibernation::available().is_ok();
-        Self {
-            freezes,
-            age: if freezes && stacks >= THRONG { LONG_PARK_IN_THRONG } else { LONG_PARK },
+        match freezes && stacks >= THRONG {
+            true => Self { freezes, age: LONG_PARK_IN_THRONG, near: NEAR_IN_THRONG },
+            false => Self { freezes, age: LONG_PARK, near: NEAR },
         }
     }
 
@@ -90,6 +95,7 @@ impl Pass {
                     .iter()
                     .filter_map(|task| self.hold_if_ripe(task, now, &mut report))
                     .collect();
+                pace::set_freezing(self.freezes && !held.is_empty());
                 if !held.is_empty() {
                     report.cooled += held.len();
                     self.cool(&held);
@@ -97,6 +103,7 @@ impl Pass {
                 }
             }
         }
+        pace::set_freezing(false);
         runtime.lanes.shared().iter().for_each(|lane| lane.shrink_run_stack());
         report
     }
@@ -107,7 +114,7 @@ impl Pass {
         // A task whose timer is near will run, and that will bring another pass.
         if header.context.copying
             || chill.stage.load(Relaxed) >= goal
-            || header.timer.fires_by(now + SECOND)
+            || header.timer.fires_by(now + self.near)
         {
             return None;
         }

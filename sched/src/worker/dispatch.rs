@@ -113,6 +113,7 @@ impl Worker {
             None
         } else if context.stack_size == runtime.stack_size {
             if processor.stacks.is_empty() {
+                crate::cold::pace();
                 Stack::refill(runtime.stack_size, STACK_REFILL, &mut processor.stacks)
                     .map_err(Into::<io::Error>::into)?;
             }
