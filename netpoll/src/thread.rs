@@ -46,7 +46,8 @@ pub fn wait_on_thread(
     doorbell: Option<&Doorbell>,
 ) -> io::Result<()> {
     let bell = doorbell.map_or(source, |doorbell| doorbell.0.as_fd());
-    let mut watched = [PollFd::new(&source, interest(direction)), PollFd::new(&bell, PollFlags::IN)];
+    let mut watched =
+        [PollFd::new(&source, interest(direction)), PollFd::new(&bell, PollFlags::IN)];
     let count = 1 + usize::from(doorbell.is_some());
     match poll(&mut watched[..count], timeout.map(timespec).as_ref()) {
         Ok(_) | Err(Errno::INTR) => {}
