@@ -147,7 +147,8 @@ impl Drop for Bound {
     fn drop(&mut self) {
         with(|store| {
             let mut bindings = store.bindings.borrow_mut();
-            if let Some(place) = bindings.iter().rposition(|it| it.as_ptr() == Rc::as_ptr(&self.0)) {
+            if let Some(place) = bindings.iter().rposition(|it| it.as_ptr() == Rc::as_ptr(&self.0))
+            {
                 bindings.remove(place);
             }
             if !is_task() && !thread_will_clean_up() {

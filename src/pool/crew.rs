@@ -57,7 +57,8 @@ struct Roster<J, O> {
 impl<J, O> Crew<J, O> {
     pub(super) fn new() -> Self {
         let (sender, idle) = chan::unbounded();
-        let roster = Mutex::new(Roster { size: 0, serving: 0, admitting: true, idle: Some(sender) });
+        let roster =
+            Mutex::new(Roster { size: 0, serving: 0, admitting: true, idle: Some(sender) });
         Self { roster, idle, queue: WaitGroup::new(), alive: WaitGroup::new(), mark: Mark::new() }
     }
 

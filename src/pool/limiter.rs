@@ -83,7 +83,11 @@ impl Limiter {
 
     /// As [`spawn`](Self::spawn), waiting at most `timeout` for a slot. The job may take longer.
     #[track_caller]
-    pub fn spawn_timeout<F, T>(&self, job: F, timeout: Duration) -> Result<JoinHandle<T>, Rejected<F>>
+    pub fn spawn_timeout<F, T>(
+        &self,
+        job: F,
+        timeout: Duration,
+    ) -> Result<JoinHandle<T>, Rejected<F>>
     where
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,

@@ -92,10 +92,11 @@ impl<J, O> Pool<J, O> {
     }
 
     fn submit(&self, job: J, patience: Patience) -> Result<O, ProcessError<J>> {
-        let mailbox = match cancel::check().map_err(Refusal::from).and_then(|()| self.crew.hire(patience)) {
-            Ok(mailbox) => mailbox,
-            Err(cause) => return Err(ProcessError::rejected(job, cause)),
-        };
+        let mailbox =
+            match cancel::check().map_err(Refusal::from).and_then(|()| self.crew.hire(patience)) {
+                Ok(mailbox) => mailbox,
+                Err(cause) => return Err(ProcessError::rejected(job, cause)),
+            };
         let exchange = || {
             let (reply, answer) = chan::bounded(1);
             mailbox.send(Order::Process(Request { job, caller: Inheritance::current(), reply }));

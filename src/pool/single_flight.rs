@@ -75,7 +75,7 @@ impl<K: Eq + Hash + Clone, V: Clone> SingleFlight<K, V> {
     /// If the caller is cancelled while it waits. The run goes on.
     ///
     /// # Panics
-    /// If called from inside the run that it would wait for.
+    /// If called from inside the run that it would wait for, or from a scoped child spawned there.
     #[track_caller]
     pub fn run(&self, key: K, f: impl FnOnce() -> V) -> Result<V, Cancelled> {
         loop {

@@ -48,7 +48,7 @@ impl Failures {
             let abandoned = self.abandoned.lock().take();
             match abandoned {
                 Some(error) if error.is_panic() => panic::resume_unwind(error.into_panic()),
- Some(error) => panic!("a scope failed: {error}"),
+                Some(error) => panic!("a scope failed: {error}"),
                 // The scheduler or the panic hook has printed the cause.
                 None => panic!("a scoped task could not start, or panicked with its handle leaked"),
             }
