@@ -1,4 +1,44 @@
-//! Goroutines for Rust.
+//! Goroutines for Rust: write plain blocking code, and give every request a task of its own.
+//!
+//! ```
+//! use greenlane::net::{TcpListener, TcpStream};
+//! use std::io::{self, Read, Write};
+//!
+//! let listener = TcpListener::bind("127.0.0.1:0")?;
+//! let address = listener.local_addr()?;
+//! greenlane::spawn(move || {
+//!     for stream in listener.incoming().flatten() {
+//!         greenlane::spawn(move || io::copy(&mut &stream, &mut &stream));
+//!     }
+//! });
+//!
+//! let (mut client, mut echo) = (TcpStream::connect(address)?, [0; 5]);
+//! client.write_all(b"hello")?;
+//! client.read_exact(&mut echo)?;
+//! assert_eq!(&echo, b"hello");
+//! # Ok::<(), io::Error>(())
+//! ```
+//!
+//! A task that waits parks, and its worker thread runs another. Everything here also works from a plain
+//! thread, where it blocks. A type with a twin in `std`, `crossbeam-channel` or `parking_lot` has that
+//! twin's methods, so code moves over by changing an import.
+//!
+//! | For | See |
+//! |---|---|
+//! | Starting tasks | [`spawn`], [`run`], [`scope`], [`task`], [`Runtime`] |
+//! | Talking between them | [`chan`], [`select!`], [`sync`], [`ScopedValue`], [`task_local!`] |
+//! | Stopping and limiting them | [`cancel`], [`pool`], [`time`] |
+//! | I/O | [`net`], [`io`], [`fs`], [`process`], [`signal`] |
+//! | Code that blocks, or is async | [`blocking`], [`block_on`] |
+//! | Stacks and memory | [`stack`], [`Continuation`], [`Alloc`] |
+//! | Seeing what goes on | [`diagnostics`], [`testing`] |
+//!
+//! # Limits
+//!
+//! A task keeps one thread identity, its *lane*, wherever it runs. The first 256 live tasks have one
+//! each. Later ones share, and then interleave at parks as coroutines on one thread do: a `std` lock or
+//! a `scoped-tls` scope that is held across a park can deadlock or dangle. Kernel state such as the
+//! signal mask belongs to the worker, not the task. `docs/safety.md` has the full list.
 
 pub mod diagnostics;
 mod driver;

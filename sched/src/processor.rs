@@ -4,10 +4,10 @@
 //! task that it last woke or to its newest child, which keeps caches warm and walks a tree of spawns
 //! depth first, with few stacks alive. A turn, hand-overs included, ends when its slice is spent.
 
-use std::iter;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::{iter, mem};
 
 use crossbeam_utils::CachePadded;
 use greenlane_stack::Stack;
@@ -88,7 +88,7 @@ impl Public {
 pub(crate) struct Processor {
     pub(crate) public: Arc<Public>,
     pub(crate) queue: LocalQueue<Runnable>,
-    /// How many tasks at the back of the queue run before its front: mostly those spawned in this turn.
+    /// How many tasks at the back of the queue were spawned in this turn.
     children: u32,
     turns: u32,
     pub(crate) ids: TaskIds,
@@ -100,8 +100,9 @@ pub(crate) struct Processor {
     last_upkeep: Nanos,
     /// The turn that was last seen running, and when it was first seen.
     slice: (u32, Nanos),
-    /// The turn up to which turns have been matched by tasks that jumped the queue.
-    matched: u32,
+    /// Switches that urgent tasks may spend, two each, and the count of switches when last topped up.
+    credit: usize,
+    credited: u64,
     /// The turn and the time of the last exchange with the backlog.
     exchanged: (u32, Nanos),
 }
@@ -131,7 +132,8 @@ impl Processor {
             switches_per_upkeep: 1,
             last_upkeep: 0,
             slice: (0, 0),
-            matched: 0,
+            credit: CAPACITY,
+            credited: 0,
             exchanged: (0, 0),
         })
     }
@@ -149,17 +151,21 @@ impl Processor {
         self.push(task);
     }
 
-    /// Queues tasks whose timers have fired. They go ahead of the others, but only one for each turn
-    /// that the others have had, so neither kind can starve the other.
-    pub(crate) fn push_due(&mut self, due: &mut Vec<Runnable>) {
-        let earned = (self.turns.wrapping_sub(self.matched) as usize).min(HALF);
-        let ahead = earned.min(due.len());
-        self.matched = self.turns.wrapping_sub((earned - ahead) as u32);
-        due.drain(ahead..).for_each(|task| self.push_last(task));
+    /// Queues `urgent` tasks ahead of the others. They may have every other switch and no more, so
+    /// neither kind can starve the other; the rest go last.
+    pub(crate) fn push_first(&mut self, urgent: &mut Vec<Runnable>) {
+        let switches = self.public.pulse.switches.get();
+        let earned = switches - mem::replace(&mut self.credited, switches);
+        self.credit = CAPACITY.min(self.credit + earned as usize);
+        let ahead = urgent.len().min(self.credit / 2);
+        self.credit -= 2 * ahead;
+        urgent.drain(ahead..).for_each(|task| self.push_last(task));
         if self.queue.room() < ahead {
             self.public.backlog.edit(|tasks| self.queue.truncate(HALF, tasks));
         }
-        due.drain(..).rev().for_each(|task| self.push_child(task));
+        for task in urgent.drain(..).rev() {
+            self.queue.push_front(task).unwrap_or_else(|task| self.push_last(task));
+        }
     }
 
     /// Has `task` run as soon as the current one stops.

@@ -53,6 +53,21 @@ fn timers_go_on_beside_a_cpu_loop() {
 }
 
 #[test]
+fn a_timer_does_not_wait_for_a_whole_queue_of_blockers() {
+    on(one_processor(), || {
+        static STARTED: AtomicUsize = AtomicUsize::new(0);
+        let gate = Arc::new(std::sync::RwLock::new(()));
+        let closed = gate.write().unwrap();
+        for gate in (0..200).map(|_| gate.clone()) {
+            spawn(move || (STARTED.fetch_add(1, SeqCst), gate.read().is_ok()));
+        }
+        sleep(MILLISECOND / 10);
+        assert!(STARTED.load(SeqCst) < 150);
+        drop(closed);
+    });
+}
+
+#[test]
 fn a_sleeping_worker_serves_the_timers_of_the_one_that_is_stuck() {
     on(Runtime::builder().procs(2).max_threads(2), || {
         let (sender, receiver) = mpsc::channel();

@@ -166,6 +166,22 @@ impl<T: Pointer> LocalQueue<T> {
         Ok(())
     }
 
+    /// Hands `item` back if the ring is full, or a thief is at its front.
+    pub(crate) fn push_front(&mut self, item: T) -> Result<(), T> {
+        let now = self.0.positions();
+        if now.room() == 0 || now.reserved != now.head {
+            return Err(item);
+        }
+        let head = now.head.wrapping_sub(1);
+        self.0.slot(head).store(item.into_raw().as_ptr(), Relaxed);
+        let after = Positions { reserved: head, head, ..now };
+        match self.0.positions.compare_exchange(now.pack(), after.pack(), SeqCst, Relaxed) {
+            Ok(_) => Ok(()),
+            // SAFETY: the slot was never published.
+            Err(_) => Err(unsafe { self.0.take(head) }),
+        }
+    }
+
     /// Takes as many of `items` as fit, and publishes them at once.
     pub(crate) fn fill(&mut self, items: impl Iterator<Item = T>) {
         let now = self.0.positions();

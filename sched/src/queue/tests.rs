@@ -33,7 +33,11 @@ fn the_ring_acts_as_a_deque_while_its_positions_wrap() {
     for item in (0..400_000).map(Item) {
         match random.u32(0..2000) {
             0..1300 if model.len() == CAPACITY => assert_eq!(queue.push_back(item), Err(item)),
-            0..1300 => {
+            0..100 => {
+                queue.push_front(item).unwrap();
+                model.push_front(item);
+            }
+            100..1300 => {
                 queue.push_back(item).unwrap();
                 model.push_back(item);
             }
@@ -95,10 +99,10 @@ fn loom_slots_are_not_reused_while_a_thief_reads_them() {
 
 #[cfg(loom)]
 #[test]
-fn loom_the_back_end_and_run_next_lose_nothing_to_two_thieves() {
+fn loom_both_ends_and_run_next_lose_nothing_to_two_thieves() {
     every_item_is_taken_once(2, |queue| {
         let mut taken = Vec::from_iter(queue.pop_back());
-        taken.extend(queue.push_back(Item(CAPACITY)).err());
+        taken.extend(queue.push_front(Item(CAPACITY)).err());
         taken.extend(queue.replace_next(Item(CAPACITY + 1)));
         queue.truncate(1, &mut taken);
         taken

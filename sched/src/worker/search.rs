@@ -6,6 +6,7 @@ use super::steal::{Look, PROBE_PERIOD, PROBES, Thief};
 use super::{Core, Worker};
 use crate::biased::Entered;
 use crate::processor::Processor;
+use crate::queue::CAPACITY;
 use crate::runtime::Runtime;
 use crate::task::Runnable;
 use crate::time::Nanos;
@@ -14,6 +15,8 @@ use crate::time::Nanos;
 const POLL_PERIOD: Nanos = 200_000;
 /// A busy processor fires another's timers once they are this late.
 const OVERDUE: Nanos = 200_000;
+/// The most taken from the global queue on catching up: what can go ahead of a full queue.
+const CATCH_UP: usize = CAPACITY / 2;
 /// A lone searcher that keeps declining work naps this long. It still counts as searching, which
 /// saves the busy processor a system call for each wake.
 const NAP: Duration = Duration::from_micros(50);
@@ -25,14 +28,14 @@ pub(super) fn serve(worker: &Worker, processor: Box<Processor>) -> Option<Box<Pr
         worker,
         runtime,
         ready: Vec::new(),
-        due: Vec::new(),
+        urgent: Vec::new(),
         thief: Thief::default(),
         last_poll: 0,
         neighbour: 0,
     };
     let mut core = worker.enter();
-    processor.request_upkeep();
     core.processor = Some(processor);
+    core = search.catch_up(core);
     loop {
         core.processor.as_ref()?;
         let mut task = core.handed.take();
@@ -68,8 +71,8 @@ struct Search<'w> {
     runtime: &'w Runtime,
     /// Tasks woken by timers and polls, on their way to the queue.
     ready: Vec<Runnable>,
-    /// The same for timers that fire while the processor is busy.
-    due: Vec<Runnable>,
+    /// The same for those that go to its front.
+    urgent: Vec<Runnable>,
     thief: Thief,
     last_poll: Nanos,
     /// Whose timers the next upkeep checks.
@@ -77,6 +80,17 @@ struct Search<'w> {
 }
 
 impl<'w> Search<'w> {
+    /// Starts on a processor whose last worker was stuck. What woke meanwhile goes first: the tasks in
+    /// the queue may each get stuck in turn.
+    fn catch_up(&mut self, mut core: Entered<'w, Core>) -> Entered<'w, Core> {
+        core = self.poll(core, self.runtime.clock.now());
+        self.runtime
+            .global
+            .edit(|tasks| self.urgent.extend(tasks.drain(..tasks.len().min(CATCH_UP))));
+        self.urgent.append(&mut self.ready);
+        self.upkeep(core)
+    }
+
     /// What a processor must do regularly however busy it is: timers, I/O and the global queue.
     fn upkeep(&mut self, mut core: Entered<'w, Core>) -> Entered<'w, Core> {
         let runtime = self.runtime;
@@ -88,16 +102,16 @@ impl<'w> Search<'w> {
         }
         let processor = core.held();
         processor.plan_upkeep(now);
-        processor.public.timers.fire(now, &mut self.due);
+        processor.public.timers.fire(now, &mut self.urgent);
         self.neighbour = (self.neighbour + 1) % runtime.processor_count();
         let neighbour = runtime.processor(self.neighbour as u16);
-        neighbour.timers.fire(now.saturating_sub(OVERDUE), &mut self.due);
-        if processor.slice_is_spent(now) || self.ready.len() + self.due.len() > 0 {
+        neighbour.timers.fire(now.saturating_sub(OVERDUE), &mut self.urgent);
+        if processor.slice_is_spent(now) || self.ready.len() + self.urgent.len() > 0 {
             processor.preempt_turn();
         }
         processor.exchange(&runtime.global, runtime.procs(), now);
         self.queue_ready(processor);
-        processor.push_due(&mut self.due);
+        processor.push_first(&mut self.urgent);
         core
     }
 
