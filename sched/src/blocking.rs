@@ -7,6 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use greenlane_arch::StackPointer;
 
 use crate::current::{self, SLOT};
+#[cfg(feature = "tracing")]
+use crate::diagnostics::spans::SetAside;
 use crate::task::Header;
 use crate::worker::{Exit, Worker};
 
@@ -14,12 +16,24 @@ use crate::worker::{Exit, Worker};
 ///
 /// `f` runs at once, on the task's stack, as the worker's real thread: thread-locals and kernel state
 /// are that thread's, and waits inside it block. If it takes long and other tasks are waiting, they
-/// move to another worker. On a plain thread this is just a call.
+/// move to another worker. On a plain thread this is just a call. So it is in a test runtime, whose
+/// one worker must not wait for a task or for the virtual clock.
 #[inline]
 pub fn blocking<T: Send>(f: impl FnOnce() -> T + Send) -> T {
+    let is_simulated = current::worker().is_some_and(|worker| worker.runtime.clock.is_virtual());
+    if is_simulated { f() } else { as_thread(f) }
+}
+
+/// [`blocking`], in a test runtime too: for code that needs a real thread's identity.
+#[inline]
+pub(crate) fn as_thread<T: Send>(f: impl FnOnce() -> T + Send) -> T {
     let Some(worker) = current::worker().filter(|worker| !worker.core.is_entered()) else {
         return f();
     };
+    #[cfg(feature = "tracing")]
+    let spans = SetAside::all();
+    #[cfg(feature = "tracing")]
+    let f = || SetAside::within(spans.as_ref(), f);
     let (mut f, mut outcome) = (Some(f), None);
     run_as(worker, &mut || outcome = f.take().map(|f| panic::catch_unwind(AssertUnwindSafe(f))));
     outcome.expect("the closure was called").unwrap_or_else(|payload| panic::resume_unwind(payload))

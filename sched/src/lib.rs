@@ -22,6 +22,7 @@ mod queue;
 mod runtime;
 mod schedule;
 mod shim;
+mod simulation;
 mod task;
 mod time;
 mod timers;
@@ -33,11 +34,15 @@ pub use current::{
     cancel_requested, current, current_id, in_task, may_spin, note_collision, on_copying_stack,
     random, with_current, with_runtime,
 };
-pub use diagnostics::set_awaited_lock;
+pub use diagnostics::{
+    Dump, Frame, Recording, SchedulingDelay, TaskGroup, TaskSnapshot, TaskState, Trace,
+    set_awaited_lock,
+};
 pub use driver::{Driver, Polled, with_driver};
 pub use monitor::{Stall, StallCause};
 pub use park::{Reason, cooperate, park, set_blocker, yield_now};
-pub use runtime::{Admission, Config, Metrics, Pinning, Runtime, StallHandler};
+pub use runtime::{Admission, Config, Hibernation, Metrics, Pinning, Runtime, StallHandler};
+pub use simulation::Progress;
 pub use task::{JoinError, Joinable, Options, Task, TaskId, at_exit};
 pub use time::{deadline_after, now};
 pub use wait::{Wait, Waiter, Wakeup};

@@ -6,7 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use crate::current::{self, BUDGET, SLOT};
-use crate::task::TaskId;
+#[cfg(feature = "tracing")]
+use crate::diagnostics::spans::SetAside;
+use crate::task::{Header, TaskId};
 
 macro_rules! reasons {
     ($($name:ident $text:literal,)*) => {
@@ -16,6 +18,13 @@ macro_rules! reasons {
         #[non_exhaustive]
         pub enum Reason {
             $(#[doc = concat!("Shown as \"", $text, "\".")] $name,)*
+        }
+
+        impl Reason {
+            /// The reason for the latest park of a task that has had one.
+            pub(crate) fn of(task: &Header) -> Self {
+                [$(Self::$name,)*][usize::from(task.reason.load(Relaxed))]
+            }
         }
 
         impl fmt::Display for Reason {
@@ -57,6 +66,8 @@ reasons! {
 /// since the last park is not lost.
 #[inline(never)]
 pub fn park(reason: Reason, deadline: Option<Instant>) {
+    #[cfg(feature = "tracing")]
+    let _spans = SetAside::if_lane_is_shared();
     match current::worker().and_then(|worker| Some((worker, worker.try_enter()?))) {
         Some((worker, core)) => worker.park(core, reason, deadline),
         None => park_thread(deadline),
@@ -72,6 +83,8 @@ fn park_thread(deadline: Option<Instant>) {
 /// Lets the tasks that are waiting run first. On a plain thread, yields to the kernel.
 #[inline(never)]
 pub fn yield_now() {
+    #[cfg(feature = "tracing")]
+    let _spans = SetAside::if_lane_is_shared();
     match current::worker().and_then(|worker| Some((worker, worker.try_enter()?))) {
         Some((worker, core)) => worker.yield_now(core),
         None => crate::shim::yield_thread(),
@@ -89,10 +102,16 @@ pub fn cooperate() {
 #[cold]
 fn renew_budget() {
     SLOT.with(|slot| slot.budget.set(BUDGET));
+    #[cfg(feature = "tracing")]
+    let _spans = SetAside::if_lane_is_shared();
     if let Some(worker) = current::worker()
         && let Some(core) = worker.try_enter()
     {
-        worker.yield_if_overdue(core);
+        // A virtual clock stands still while a task runs, so no slice would ever be spent.
+        match worker.runtime.clock.is_virtual() {
+            true => worker.yield_now(core),
+            false => worker.yield_if_overdue(core),
+        }
     }
 }
 

@@ -74,6 +74,7 @@ pub(crate) struct Public {
     pub(crate) registry: CachePadded<Registry>,
     pub(crate) spare_lanes: CachePadded<SpareLanes>,
     pub(crate) holder: Mutex<Option<Arc<Worker>>>,
+    pub(crate) trace: CachePadded<Mutex<crate::diagnostics::Row>>,
 }
 
 impl Public {
@@ -119,6 +120,7 @@ impl Processor {
             registry: CachePadded::default(),
             spare_lanes: CachePadded::default(),
             holder: Mutex::default(),
+            trace: CachePadded::default(),
         });
         Box::new(Self {
             public,

@@ -1,5 +1,7 @@
 //! The clock that deadlines are measured on.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 /// Nanoseconds on a runtime's [`Clock`]: an instant that fits an atomic.
@@ -21,16 +23,28 @@ pub(crate) fn millis(time: Nanos) -> u32 {
 
 pub(crate) struct Clock {
     origin: Instant,
+    /// A test runtime's time. Relaxed: its one worker moves it, and others read it only for reports.
+    virtual_now: Option<AtomicU64>,
 }
 
 impl Clock {
-    pub(crate) fn new() -> Self {
-        Self { origin: Instant::now() }
+    pub(crate) fn new(is_virtual: bool) -> Self {
+        Self { origin: Instant::now(), virtual_now: is_virtual.then(AtomicU64::default) }
+    }
+
+    #[inline]
+    pub(crate) fn is_virtual(&self) -> bool {
+        self.virtual_now.is_some()
+    }
+
+    /// Moves a virtual clock, never backwards.
+    pub(crate) fn advance_to(&self, time: Nanos) {
+        self.virtual_now.as_ref().expect("the clock is virtual").fetch_max(time, Relaxed);
     }
 
     #[inline]
     pub(crate) fn now(&self) -> Nanos {
-        self.at(Instant::now())
+        self.virtual_now.as_ref().map_or_else(|| self.at(Instant::now()), |now| now.load(Relaxed))
     }
 
     pub(crate) fn spin_until(&self, time: Nanos) {
@@ -45,10 +59,14 @@ impl Clock {
     }
 }
 
-/// The current time, on the clock that [`park`](crate::park()) uses.
+/// The current time, on the clock that [`park`](crate::park()) uses: the real one, except in
+/// a task of a test runtime.
 #[inline]
 pub fn now() -> Instant {
-    Instant::now()
+    crate::with_runtime(|runtime| match runtime.map(|runtime| &runtime.clock) {
+        Some(clock) if clock.is_virtual() => clock.origin + Duration::from_nanos(clock.now()),
+        _ => Instant::now(),
+    })
 }
 
 /// When `timeout` will have passed, or `None` if that is too far off to represent.

@@ -6,6 +6,7 @@ use std::{io, panic};
 use greenlane_sched::{self as sched, Metrics};
 use greenlane_stack::StackSize;
 
+use crate::diagnostics::{Dump, Recording};
 use crate::task::{self, JoinHandle};
 
 /// A reference to a [`Runtime`](super::Runtime). It does not keep the runtime from shutting down.
@@ -48,6 +49,15 @@ impl Handle {
         }
     }
 
+    /// Refuses new tasks from outside, and cancels every task.
+    pub(crate) fn cancel_all(&self) {
+        self.0.close();
+        // Tasks spawned from now on start out cancelled.
+        if self.task_count() > 0 {
+            self.0.tasks().iter().for_each(greenlane_sync::raw::cancel_task);
+        }
+    }
+
     /// How many tasks may run at once.
     pub fn procs(&self) -> usize {
         self.0.procs()
@@ -69,5 +79,22 @@ impl Handle {
     /// The runtime's counters. Reading them stops nothing.
     pub fn metrics(&self) -> Metrics {
         self.0.metrics()
+    }
+
+    /// Describes every task: its name, spawn site, state, time waiting and backtrace.
+    ///
+    /// Tasks go on running meanwhile, and none has to cooperate, so from a plain thread it works even
+    /// when every worker is blocked.
+    pub fn dump(&self) -> Dump {
+        self.0.dump()
+    }
+
+    /// Starts to record which task runs on which processor. Each processor keeps its latest `capacity`
+    /// slices, of 56 bytes and at most 128 for a name. Switches are slower meanwhile.
+    ///
+    /// # Errors
+    /// If `capacity` is zero, or another recording is in progress.
+    pub fn start_trace(&self, capacity: usize) -> io::Result<Recording> {
+        self.0.start_trace(capacity)
     }
 }

@@ -47,6 +47,8 @@ pub struct Config {
     pub busy_poll: bool,
     pub hibernation: bool,
     pub on_stall: Option<StallHandler>,
+    /// Makes it a test runtime, which must have one processor.
+    pub seed: Option<u64>,
 }
 
 impl Default for Config {
@@ -61,6 +63,7 @@ impl Default for Config {
             busy_poll: false,
             hibernation: true,
             on_stall: None,
+            seed: None,
         }
     }
 }

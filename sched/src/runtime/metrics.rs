@@ -1,9 +1,16 @@
 //! A reading of a runtime's counters.
 
+use std::fmt;
+
+use greenlane_stack::hibernation::{self, Unavailable};
+
 use super::Runtime;
+use crate::diagnostics::SchedulingDelay;
 use crate::processor::Public;
 
 /// What a runtime is doing, and has done since it was built.
+///
+/// Stacks and the allocator are shared by all runtimes, so their figures are the whole process's.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Metrics {
@@ -31,6 +38,42 @@ pub struct Metrics {
     pub private_lanes: usize,
     /// Shared lanes made.
     pub shared_lanes: usize,
+    /// How long runnable tasks have waited for a processor.
+    pub scheduling_delay: SchedulingDelay,
+    /// Stacks in use, including the few that each processor keeps at hand.
+    pub stacks: usize,
+    /// The address space reserved for stacks. Only the pages that have been touched take memory.
+    pub stack_reserved_bytes: usize,
+    /// Stacks that are hibernating.
+    pub hibernated_stacks: usize,
+    /// Whether this runtime's stacks can hibernate.
+    pub hibernation: Hibernation,
+    /// Memory in use from greenlane's allocator, in whole pages: task records and segments, and
+    /// everything else too if it is the global allocator.
+    pub allocator_used_bytes: usize,
+    /// Memory that the allocator has free, and has yet to give back.
+    pub allocator_cached_bytes: usize,
+}
+
+/// Whether the stacks of long-parked tasks can be moved into small segments.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hibernation {
+    /// They can.
+    On,
+    /// The runtime was built without it.
+    Off,
+    /// The system does not allow it.
+    Unavailable(Unavailable),
+}
+
+impl fmt::Display for Hibernation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::On => f.write_str("on"),
+            Self::Off => f.write_str("turned off"),
+            Self::Unavailable(reason) => write!(f, "unavailable: {reason}"),
+        }
+    }
 }
 
 impl Runtime {
@@ -40,6 +83,7 @@ impl Runtime {
             (self.task_totals(), self.lanes.counts());
         let queued =
             |it: &Public| it.queue.len() + usize::from(it.queue.has_next()) + it.backlog.len();
+        let (stacks, allocator) = (greenlane_stack::stats(), greenlane_alloc::stats());
         Metrics {
             procs: self.procs(),
             threads: self.workers.threads(),
@@ -53,6 +97,17 @@ impl Runtime {
             stalls: self.monitor.stalls.get(),
             private_lanes,
             shared_lanes,
+            scheduling_delay: self.delay.read(),
+            stacks: stacks.in_use,
+            stack_reserved_bytes: stacks.reserved_bytes,
+            hibernated_stacks: hibernation::frozen(),
+            hibernation: match self.hibernation.then(hibernation::available) {
+                Some(Ok(())) => Hibernation::On,
+                Some(Err(reason)) => Hibernation::Unavailable(reason),
+                None => Hibernation::Off,
+            },
+            allocator_used_bytes: allocator.used_bytes,
+            allocator_cached_bytes: allocator.cached_bytes,
         }
     }
 }

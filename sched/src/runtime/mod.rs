@@ -22,8 +22,10 @@ use greenlane_stack::StackSize;
 pub use self::config::{Admission, Config, Pinning, StallHandler};
 use self::config::{MOST_PROCS, check_procs, invalid};
 use self::events::Alarm;
-pub use self::metrics::Metrics;
+pub use self::metrics::{Hibernation, Metrics};
 pub(crate) use self::registry::{Registration, Registry};
+use crate::blocking::as_thread;
+use crate::diagnostics::{DelaySampler, Recorder};
 use crate::driver::Driver;
 use crate::idle::Idle;
 use crate::lanes::LanePool;
@@ -31,6 +33,7 @@ use crate::monitor::{Monitor, MonitorLink};
 use crate::processor::{Processor, Public};
 use crate::queue::LockedQueue;
 use crate::shim::{self, Mutex, lock};
+use crate::simulation::Simulation;
 use crate::time::Clock;
 use crate::worker::{Placement, WorkerPool};
 
@@ -47,6 +50,7 @@ pub struct Runtime {
     pub(crate) lanes: CachePadded<LanePool>,
     pub(crate) monitor: CachePadded<MonitorLink>,
     alarm: CachePadded<Alarm>,
+    pub(crate) delay: CachePadded<DelaySampler>,
     /// The counts of tasks for callers that hold no processor.
     spawned_outside: CachePadded<AtomicU64>,
     finished_outside: AtomicU64,
@@ -58,6 +62,8 @@ pub struct Runtime {
     pub(crate) holding: Mutex<()>,
     pub(crate) driver: Arc<dyn Driver>,
     pub(crate) clock: Clock,
+    pub(crate) recorder: Recorder,
+    pub(crate) simulation: Option<Simulation>,
     pub(crate) placement: Placement,
     pub(crate) stack_size: StackSize,
     pub(crate) busy_poll: bool,
@@ -77,7 +83,7 @@ impl Runtime {
         admission: Option<Box<dyn Admission>>,
     ) -> io::Result<Arc<Self>> {
         // Lanes and threads are made under a real thread's identity.
-        crate::blocking(|| {
+        as_thread(|| {
             let runtime = Self::new(config, driver, admission)?;
             runtime.start_threads().inspect_err(|_| runtime.stop_workers())?;
             Ok(runtime)
@@ -112,6 +118,7 @@ impl Runtime {
             lanes: lanes.into(),
             monitor: CachePadded::default(),
             alarm: CachePadded::default(),
+            delay: CachePadded::default(),
             spawned_outside: CachePadded::default(),
             finished_outside: AtomicU64::new(0),
             processors: (0..MOST_PROCS).map(|_| OnceLock::new()).collect(),
@@ -119,7 +126,9 @@ impl Runtime {
             closing: AtomicBool::new(false),
             holding: Mutex::default(),
             driver,
-            clock: Clock::new(),
+            clock: Clock::new(config.seed.is_some()),
+            recorder: Recorder::default(),
+            simulation: config.seed.map(Simulation::new),
             placement: Placement::new(config.pinning, cores),
             stack_size,
             busy_poll: config.busy_poll,
@@ -142,11 +151,18 @@ impl Runtime {
         let (runtime, (running, ended)) = (self.share(), mpsc::channel());
         let monitor = thread::Builder::new().name("greenlane-watch".into()).spawn(move || {
             let _running = running;
-            Monitor::run(&runtime);
+            match &runtime.simulation {
+                Some(simulation) => simulation.supervise(&runtime),
+                None => Monitor::run(&runtime),
+            }
             runtime.stop_workers();
         });
         *lock(&self.supervisor) = Some((monitor.map_err(no_thread)?, ended));
         Ok(())
+    }
+
+    fn summon_supervisor(&self) {
+        self.simulation.as_ref().map_or_else(|| self.monitor.summon(), Simulation::summon);
     }
 
     fn stop_workers(&self) {
@@ -167,8 +183,11 @@ impl Runtime {
 
     /// Changes how many tasks may run at once. A processor too many goes when its task next stops.
     pub fn set_procs(&self, procs: usize) -> io::Result<()> {
+        if self.simulation.is_some() && procs != 1 {
+            return Err(invalid("procs", "a test runtime has one processor"));
+        }
         self.resize(check_procs("procs", procs, self.workers.max_threads())?);
-        self.monitor.summon();
+        self.summon_supervisor();
         Ok(())
     }
 
@@ -176,23 +195,32 @@ impl Runtime {
     pub fn close(&self) {
         if !self.closing.swap(true, SeqCst) {
             self.listed_tasks().for_each(|task| task.notify());
-            self.monitor.summon();
+            self.summon_supervisor();
         }
     }
 
     /// After [`close`](Self::close), waits for the tasks and then the threads to end. False if tasks
     /// are left after `timeout`.
     pub fn wait_until_stopped(&self, timeout: Duration) -> bool {
-        crate::blocking(|| {
+        as_thread(|| {
             let Some((monitor, ended)) = lock(&self.supervisor).take() else { return true };
             let _ = ended.recv_timeout(timeout);
             let is_over = self.task_count() == 0;
             if is_over {
-                self.monitor.summon();
+                self.summon_supervisor();
                 monitor.join().expect("the monitor does not panic");
             }
             is_over
         })
+    }
+
+    /// Waits up to `timeout` for the threads to end, and says whether they have. Unlike
+    /// [`wait_until_stopped`](Self::wait_until_stopped), it may be called again and again.
+    pub fn has_stopped_within(&self, timeout: Duration) -> bool {
+        let is_running = |ended: &mpsc::Receiver<()>| {
+            ended.recv_timeout(timeout) == Err(mpsc::RecvTimeoutError::Timeout)
+        };
+        as_thread(|| !lock(&self.supervisor).as_ref().is_some_and(|(_, ended)| is_running(ended)))
     }
 
     /// Whether [`close`](Self::close) has been called.

@@ -78,23 +78,29 @@ impl Runtime {
         self.processors().flat_map(|public| public.registry.pages()).flatten()
     }
 
+    /// The tasks that may not be listed: those that are running, each with its worker's thread, and
+    /// those that have not started. Call it as a thread, and look through the lists afterwards.
+    pub(crate) fn unlisted_tasks(&self) -> (Vec<(Task, libc::pid_t)>, Vec<Task>) {
+        self.workers.with_world_stopped(|workers| {
+            let running = workers.filter_map(|(worker, core)| {
+                Some((core.current.as_ref()?.task(), worker.probe.thread))
+            });
+            let local = self.processors().flat_map(|public| public.queue.peek());
+            // SAFETY: no worker can take a task from a queue, let alone finish it.
+            let mut queued: Vec<_> =
+                local.map(|task| unsafe { Header::acquire(task.cast()) }).collect();
+            for queue in self.processors().map(|public| &public.backlog).chain([&self.global]) {
+                queue.edit(|tasks| queued.extend(tasks.iter().map(Runnable::task)));
+            }
+            queued.retain(|task| task.header().context.lane().is_none());
+            (running.collect(), queued)
+        })
+    }
+
     /// Every task that is alive throughout the call, in order of id.
     pub fn tasks(&self) -> Vec<Task> {
-        // A task that has never been suspended is running, or is in a run queue.
-        let mut tasks = crate::blocking(|| {
-            self.workers.with_world_stopped(|cores| {
-                let running = cores.filter_map(|core| core.current.as_ref());
-                let mut tasks: Vec<_> = running.map(Runnable::task).collect();
-                let queued = self.processors().flat_map(|public| public.queue.peek());
-                // SAFETY: no worker can take a task from a queue, let alone finish it.
-                tasks.extend(queued.map(|task| unsafe { Header::acquire(task.cast()) }));
-                for queue in self.processors().map(|public| &public.backlog).chain([&self.global]) {
-                    queue.edit(|queued| tasks.extend(queued.iter().map(Runnable::task)));
-                }
-                tasks
-            })
-        });
-        tasks.extend(self.listed_tasks());
+        let (running, mut tasks) = crate::blocking::as_thread(|| self.unlisted_tasks());
+        tasks.extend(running.into_iter().map(|(task, _)| task).chain(self.listed_tasks()));
         tasks.sort_by_cached_key(Task::id);
         tasks.dedup();
         tasks

@@ -74,11 +74,13 @@ fn bind(task: &Runnable, lane: Arc<Lane>, top: *mut u8) -> ThreadPointer {
 
 impl Worker {
     /// Runs `task` from the worker's own context, and returns when the tasks that follow it run out.
-    pub(super) fn dispatch<'w>(
+    pub(crate) fn dispatch<'w>(
         &'w self,
         mut core: Entered<'w, Core>,
         task: Runnable,
     ) -> Entered<'w, Core> {
+        let recorder = &self.runtime.recorder;
+        self.runtime.delay.observe(&self.runtime, core.held(), &task);
         let ready = match task.context.lane() {
             Some(_) => resume(task),
             None => match self.start(&mut core, &task) {
@@ -92,6 +94,9 @@ impl Worker {
         };
         let Some((task, thread)) = ready else { return core };
         let to = task.context.saved.get();
+        if recorder.is_on() {
+            recorder.begin(core.held(), &task);
+        }
         core.begin(task);
         std::mem::forget(core);
         // SAFETY: the task is ready. Only this worker's tasks switch back here, and they leave the
@@ -100,6 +105,9 @@ impl Worker {
             Jump { save: self.scheduler.as_ptr(), to, thread: Some(thread) }.take(self);
             self.core.assume_entered()
         };
+        if let Some(outgoing) = core.outgoing.as_ref().filter(|_| recorder.is_on()) {
+            recorder.end(core.processor.as_deref(), &outgoing.task, outgoing.exit);
+        }
         self.see_off(&mut core);
         core.end(&self.runtime);
         core

@@ -107,7 +107,11 @@ impl Worker {
         while let Some(processor) = runtime.workers.wait_for_processor(&worker) {
             *lock(&processor.public.holder) = Some(worker.clone());
             runtime.placement.take_up(processor.public.index);
-            match search::serve(&worker, processor) {
+            let surplus = match &runtime.simulation {
+                Some(simulation) => crate::simulation::serve(&worker, simulation, processor),
+                None => search::serve(&worker, processor),
+            };
+            match surplus {
                 Some(surplus) => {
                     *lock(&surplus.public.holder) = None;
                     runtime.workers.withdraw(surplus);

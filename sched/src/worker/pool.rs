@@ -197,13 +197,13 @@ impl WorkerPool {
         }
     }
 
-    /// Calls `look` with every worker's core, while no worker can enter the scheduler.
+    /// Calls `look` with every worker and its core, while no worker can enter the scheduler.
     pub(crate) fn with_world_stopped<R>(
         &self,
-        look: impl FnOnce(&mut dyn Iterator<Item = &Core>) -> R,
+        look: impl FnOnce(&mut dyn Iterator<Item = (&Worker, &Core)>) -> R,
     ) -> R {
         let roster = lock(&self.roster);
         let visits = Biased::visit_all(roster.workers.iter().map(|worker| &worker.core));
-        look(&mut visits.iter().map(|visit| &**visit))
+        look(&mut roster.workers.iter().zip(&visits).map(|(worker, core)| (&**worker, &**core)))
     }
 }

@@ -32,8 +32,8 @@ pub(crate) enum Exit {
 }
 
 pub(super) struct Outgoing {
-    task: Runnable,
-    exit: Exit,
+    pub(super) task: Runnable,
+    pub(super) exit: Exit,
     unlock_lane: bool,
 }
 
@@ -126,7 +126,8 @@ impl Worker {
         if task.timer.fires_by(due) {
             return;
         }
-        let due = timers::coalesce(due, self.runtime.clock.now());
+        let clock = &self.runtime.clock;
+        let due = if clock.is_virtual() { due } else { timers::coalesce(due, clock.now()) };
         let home = core.processor.as_ref().map_or(0, |processor| processor.public.index);
         let timers = |index| &self.runtime.processor(index).timers;
         // SAFETY: this is the task's runner; the entry leaves its old heap first, and `conclude`
