@@ -42,7 +42,7 @@ pub use driver::{Driver, Polled, with_driver};
 pub use monitor::{Stall, StallCause};
 pub use park::{Reason, cooperate, park, set_blocker, yield_now};
 pub use runtime::{Admission, Config, Hibernation, Metrics, Pinning, Runtime, StallHandler};
-pub use simulation::Progress;
+pub use simulation::{Progress, remind_virtually};
 pub use task::{JoinError, Joinable, Options, Task, TaskId, at_exit};
 pub use time::{deadline_after, now};
 pub use wait::{Wait, Waiter, Wakeup};

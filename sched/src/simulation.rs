@@ -4,15 +4,20 @@
 //! monitor, and nothing here reads the real time: the schedule depends only on the seed and on what
 //! the tasks do.
 
+use std::collections::BTreeMap;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::task::Waker;
 use std::thread::{self, Thread};
+use std::time::Duration;
+use std::{mem, panic};
 
 use crate::processor::Processor;
 use crate::runtime::Runtime;
+use crate::shim::{Mutex, lock};
 use crate::task::Runnable;
-use crate::time::{NEVER, Nanos, millis};
+use crate::time::{NEVER, Nanos, millis, nanos};
 use crate::worker::Worker;
 
 /// Tasks are taken to be spinning after this many switches in which nothing changes. That is more than
@@ -26,6 +31,8 @@ pub(crate) struct Simulation {
     /// The tasks that are left will never run again. `SeqCst`, like the other reasons for ending.
     abandoned: AtomicBool,
     supervisor: OnceLock<Thread>,
+    /// The wakers of futures that await a timer, by when they are due.
+    reminders: Mutex<BTreeMap<Nanos, Vec<Waker>>>,
 }
 
 /// How far a test runtime has got.
@@ -39,7 +46,12 @@ pub struct Progress {
 
 impl Simulation {
     pub(crate) fn new(seed: u64) -> Self {
-        Self { seed, abandoned: AtomicBool::new(false), supervisor: OnceLock::new() }
+        Self {
+            seed,
+            abandoned: AtomicBool::new(false),
+            supervisor: OnceLock::new(),
+            reminders: Mutex::default(),
+        }
     }
 
     /// In place of the monitor: waits until the runtime has been closed and drained, or abandoned.
@@ -48,7 +60,7 @@ impl Simulation {
         while !(runtime.is_closing() && runtime.task_count() == 0) {
             if self.abandoned.load(SeqCst) {
                 // The tasks that are left point to it, and can still be woken.
-                return std::mem::forget(runtime.share());
+                return mem::forget(runtime.share());
             }
             thread::park();
         }
@@ -57,6 +69,32 @@ impl Simulation {
     pub(crate) fn summon(&self) {
         self.supervisor.wait().unpark();
     }
+
+    /// When the next timer or reminder is due.
+    fn earliest(&self, runtime: &Runtime) -> Nanos {
+        let reminder = lock(&self.reminders).first_key_value().map_or(NEVER, |(&due, _)| due);
+        runtime.earliest_timer().min(reminder)
+    }
+
+    fn remind(&self, now: Nanos) {
+        let due = lock(&self.reminders).remove(&now);
+        for waker in due.into_iter().flatten() {
+            // The panic hook has reported any panic, and there is nobody to pass it to.
+            mem::forget(panic::catch_unwind(|| waker.wake()));
+        }
+    }
+}
+
+/// In a task of a test runtime, has `waker` woken once `after` has passed on the virtual clock.
+/// Anywhere else it does nothing, and returns false.
+pub fn remind_virtually(after: Duration, waker: &Waker) -> bool {
+    let remind = |runtime: &Runtime| {
+        let (simulation, waker) = (runtime.simulation.as_ref()?, waker.clone());
+        let due = runtime.clock.now().saturating_add(nanos(after));
+        lock(&simulation.reminders).entry(due).or_default().push(waker);
+        Some(())
+    };
+    crate::with_runtime(|runtime| runtime.and_then(remind).is_some())
 }
 
 impl Runtime {
@@ -94,9 +132,10 @@ pub(crate) fn serve(
         if runtime.driver.has_sources() {
             runtime.poll(&mut ready);
         }
-        let (now, earliest) = (runtime.clock.now(), runtime.earliest_timer());
+        let (now, earliest) = (runtime.clock.now(), simulation.earliest(runtime));
         if earliest <= now {
             runtime.fire_timers(now, &mut ready);
+            simulation.remind(now);
             continue;
         }
         if runtime.is_closing() && drain.is_hopeless(runtime.task_count()) {
@@ -109,7 +148,7 @@ pub(crate) fn serve(
                 spins = 0;
                 runtime
                     .clock
-                    .advance_to(runtime.earliest_timer().min(now.saturating_add(SPIN_TIME)));
+                    .advance_to(simulation.earliest(runtime).min(now.saturating_add(SPIN_TIME)));
             }
         } else if !is_abandoned && earliest != NEVER {
             spins = 0;

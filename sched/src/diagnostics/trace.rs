@@ -46,6 +46,9 @@ struct Slice {
     end: Option<(Nanos, Ending)>,
 }
 
+// `Handle::start_trace` promises this.
+static_assertions::const_assert!(size_of::<Slice>() <= 56);
+
 #[derive(Clone, Copy)]
 enum Ending {
     Parked(Reason),
