@@ -13,11 +13,8 @@ use greenlane::task::{self, Builder};
 use greenlane::{Runtime, chan};
 use greenlane_stack::hibernation::{available, frozen};
 
-use crate::kinds::{Crowd, at_a_page_start, memory};
+use crate::kinds::{CROWD, Crowd, at_a_page_start, memory};
 use crate::support::{self, wait_until};
-
-/// Enough tasks for hibernation to begin.
-const CROWD: usize = 17_000;
 
 /// Whether the page that holds `address` is in memory.
 fn is_resident(address: usize) -> bool {

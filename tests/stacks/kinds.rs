@@ -65,6 +65,9 @@ pub(crate) fn at_a_page_start<T>(f: &mut dyn FnMut() -> T) -> T {
     black_box(result)
 }
 
+/// Enough tasks for hibernation to begin.
+pub(crate) const CROWD: usize = 17_000;
+
 /// Tasks that stay parked until they are dismissed.
 pub(crate) struct Crowd {
     gate: Arc<WaitGroup>,

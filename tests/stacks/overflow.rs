@@ -5,8 +5,9 @@ use std::os::unix::process::ExitStatusExt;
 use std::{env, thread};
 
 use greenlane::{Runtime, stack};
+use greenlane_stack::hibernation::{available, frozen};
 
-use crate::kinds::{Crowd, Kind, refuse_guard_markers, set_limit};
+use crate::kinds::{CROWD, Crowd, Kind, at_a_page_start, refuse_guard_markers, set_limit};
 use crate::support::{self, isolated_with};
 
 fn recurse_for_ever() {
@@ -72,6 +73,27 @@ fn an_overflow_names_the_task_the_size_and_the_remedy() {
 #[test]
 fn an_overflow_is_reported_with_mprotect_guards_too() {
     is_reported_on_every_kind(refuse_guard_markers);
+}
+
+#[test]
+fn an_overflow_is_reported_on_a_stack_that_has_hibernated() {
+    let crash = |prepare: &fn()| {
+        prepare();
+        support::on(Runtime::builder().procs(1), || {
+            let subject = Kind::Fixed.spawn(|| {
+                at_a_page_start(&mut greenlane::task::park);
+                recurse_for_ever();
+            });
+            let _crowd = Crowd::gather(CROWD, greenlane::task::Builder::new, || ());
+            support::wait_until(|| available().is_err() || frozen() >= CROWD);
+            subject.task().unpark();
+            subject.join().unwrap();
+        });
+    };
+    crashes(&[|| (), refuse_guard_markers], crash, |_, signal, report| {
+        assert_eq!(signal, Some(libc::SIGABRT), "{report}");
+        assert!(report.contains("\"subject\" has overflowed its stack of 256 KiB"), "{report}");
+    });
 }
 
 #[test]

@@ -136,8 +136,8 @@ impl Pass {
     }
 
     fn cool(self, held: &[Runnable]) {
-        // SAFETY: a held task is suspended at `saved`, having begun on its stack.
         let end = |task: &Runnable| {
+            // SAFETY: a held task is suspended at `saved`, having begun on its stack.
             with_stack(task, |stack| unsafe { stack.frames_end(task.context.saved.get()) })
         };
         let ends: Vec<StackPointer> = held.iter().map(end).collect();
