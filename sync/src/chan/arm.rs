@@ -4,24 +4,27 @@ use std::time::Instant;
 
 use greenlane_sched::Waiter;
 
-use super::channel::{Channel, publish};
+use super::channel::Channel;
 use super::receiver::Flavor;
 use super::state::{Berth, Incoming, Outgoing, State, Taken};
 use super::{Receiver, Sender};
 use crate::cancel::Cancelled;
 use crate::wait::{Key, Sleeper, has_passed};
 
-/// The right to complete one operation without waiting.
+/// The right to complete one operation without waiting. It fits in a register.
 #[derive(Clone, Copy)]
 pub(super) enum Claim {
     /// The message is in this detached node among the channel's receivers.
     Message(Key),
-    /// A signal was taken that was due then.
-    Signal(Instant),
+    /// A signal was taken.
+    Signal,
     Berth(Berth),
-    Disconnected,
+    /// Nothing is held: the channel is disconnected, or was only observed.
+    Empty,
     Cancelled(Cancelled),
 }
+
+static_assertions::assert_eq_size!(Option<Claim>, u64);
 
 /// What a select wants of its arms.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -54,8 +57,9 @@ pub(super) trait Arm {
 
     fn is_ready(&self) -> bool;
 
-    /// Claims the operation if it is ready. The caller has no `Wait` open.
-    fn try_claim(&self) -> Option<Claim>;
+    /// Claims the operation if it is ready; a signal also says when it was `due`. The caller has no
+    /// `Wait` open.
+    fn try_claim(&self, due: &mut Option<Instant>) -> Option<Claim>;
 
     fn enlist(&self, waiter: Waiter, token: u32, goal: Goal) -> Enlisted;
 
@@ -79,19 +83,18 @@ impl<T> Channel<T> {
         join: impl FnOnce(&mut State<T>, Sleeper) -> Key,
     ) -> Enlisted {
         let sleeper = Sleeper::Task(waiter, token);
-        let mut state = self.state.lock();
-        if ready(&state, Some(waiter)) {
-            return Enlisted::Ready;
-        }
         let key = match goal {
-            Goal::Observe => state.observers.get_or_insert_default().push_back(sleeper, ()),
+            // Not a `change`: observers would wake each other for ever.
+            Goal::Observe => {
+                let mut state = self.state.lock();
+                (!ready(&state, Some(waiter)))
+                    .then(|| state.observers.get_or_insert_default().push_back(sleeper, ()))
+            }
             Goal::Operate => {
-                let key = join(&mut state, sleeper);
-                publish(state, None);
-                key
+                self.change(|state, _| (!ready(state, Some(waiter))).then(|| join(state, sleeper)))
             }
         };
-        Enlisted::Waiting { key: Some(key), due: None }
+        if key.is_some() { Enlisted::Waiting { key, due: None } } else { Enlisted::Ready }
     }
 
     fn stop_observing(&self, key: Key) {
@@ -113,22 +116,21 @@ impl<T> Channel<T> {
     #[inline]
     fn try_claim_message(&self) -> Option<Claim> {
         loop {
-            let mut state = self.state.lock();
-            match state.take() {
-                (Taken::Empty, _) => return None,
-                (Taken::Disconnected, _) => return Some(Claim::Disconnected),
-                (Taken::Message(message), wake) => {
-                    let key =
-                        state.receivers.push_detached(Sleeper::Nobody, Incoming::Message(message));
-                    publish(state, wake);
-                    return Some(Claim::Message(key));
+            let mut promised = None;
+            let claim = self.change(|state, wakes| match state.take(wakes) {
+                Taken::Message(message) => Some(Claim::Message(
+                    state.receivers.push_detached(Sleeper::Nobody, Incoming::Message(message)),
+                )),
+                Taken::Disconnected => Some(Claim::Empty),
+                Taken::Empty => None,
+                Taken::Promised(key) => {
+                    promised = Some(key);
+                    None
                 }
-                (Taken::Promised(key), wake) => {
-                    publish(state, wake);
-                    if let Some(claim) = self.claim_delivery(key) {
-                        return Some(claim);
-                    }
-                }
+            });
+            let Some(key) = promised else { return claim };
+            if let Some(claim) = self.claim_delivery(key) {
+                return Some(claim);
             }
         }
     }
@@ -143,14 +145,14 @@ impl<T> Arm for Sender<T> {
         self.channel.state.lock().can_put(None)
     }
 
-    fn try_claim(&self) -> Option<Claim> {
-        let mut state = self.channel.state.lock();
-        if state.disconnected {
-            return Some(Claim::Disconnected);
-        }
-        let (berth, wake) = state.reserve()?;
-        publish(state, wake);
-        Some(Claim::Berth(berth))
+    fn try_claim(&self, _: &mut Option<Instant>) -> Option<Claim> {
+        self.channel.change(|state, wakes| {
+            if state.disconnected {
+                Some(Claim::Empty)
+            } else {
+                state.reserve(wakes).map(Claim::Berth)
+            }
+        })
     }
 
     fn enlist(&self, waiter: Waiter, token: u32, goal: Goal) -> Enlisted {
@@ -175,9 +177,7 @@ impl<T> Arm for Sender<T> {
 
     fn release(&self, claim: Claim) {
         if let Claim::Berth(berth) = claim {
-            let mut state = self.channel.state.lock();
-            let wake = state.vacate(berth);
-            publish(state, wake);
+            self.channel.change(|state, wakes| state.vacate(berth, wakes));
         }
     }
 }
@@ -199,10 +199,13 @@ impl<T> Arm for Receiver<T> {
         }
     }
 
-    fn try_claim(&self) -> Option<Claim> {
+    fn try_claim(&self, due: &mut Option<Instant>) -> Option<Claim> {
         match &self.flavor {
             Flavor::Channel(channel) => channel.try_claim_message(),
-            Flavor::Source(source) => source.take().map(Claim::Signal),
+            Flavor::Source(source) => {
+                *due = source.take();
+                due.map(|_| Claim::Signal)
+            }
             Flavor::Never => None,
         }
     }
@@ -243,9 +246,7 @@ impl<T> Arm for Receiver<T> {
 
     fn release(&self, claim: Claim) {
         if let (Flavor::Channel(channel), Claim::Message(key)) = (&self.flavor, claim) {
-            let mut state = channel.state.lock();
-            let wake = state.abandon(key);
-            publish(state, wake);
+            channel.change(|state, wakes| state.abandon(key, wakes));
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The part of a channel that its ends share, and the operations that wait.
 
+use std::mem::ManuallyDrop;
 use std::time::Instant;
 
 use greenlane_sched::{Reason, Wait, cooperate};
@@ -8,7 +9,7 @@ use super::state::{Incoming, Outgoing, State, Taken};
 use super::{Failure, SendFailure, TryRecvError, TrySendError};
 use crate::primitive::atomic::AtomicUsize;
 use crate::primitive::atomic::Ordering::{AcqRel, Relaxed};
-use crate::wait::{Cancellable, Guard, Key, Locked, Sleeper, Wake, Wakes, block};
+use crate::wait::{Cancellable, Guard, Key, Locked, Sleeper, Wakes, block};
 
 pub(super) struct Channel<T> {
     pub(super) state: Locked<State<T>>,
@@ -33,28 +34,6 @@ impl EndCount {
     }
 }
 
-/// Unlocks after a change, then wakes whoever the change served and any observers.
-#[inline(always)]
-pub(super) fn publish<T>(state: Guard<'_, State<T>>, wake: Option<Wake>) {
-    if state.observers.is_some() {
-        wake_observers(state);
-    } else {
-        drop(state);
-    }
-    if let Some(wake) = wake {
-        drop(wake);
-    }
-}
-
-#[cold]
-fn wake_observers<T>(mut state: Guard<'_, State<T>>) {
-    let mut wakes = Wakes::default();
-    if let Some(observers) = &mut state.observers {
-        observers.wake_all(&mut wakes);
-    }
-    drop(state);
-}
-
 impl<T> Channel<T> {
     pub(super) fn new(capacity: Option<usize>) -> Self {
         let one = || EndCount(AtomicUsize::new(1));
@@ -75,12 +54,19 @@ impl<T> Channel<T> {
         Some(self.len()) == self.capacity
     }
 
-    #[inline]
-    pub(super) fn try_send(&self, message: T) -> Result<(), TrySendError<T>> {
+    /// Makes a change under the lock; then wakes whoever it served, and any observers.
+    #[inline(always)]
+    pub(super) fn change<R>(&self, change: impl FnOnce(&mut State<T>, &mut Wakes) -> R) -> R {
+        // Delivering empties it, so its destructor would only repeat the checks.
+        let mut wakes = ManuallyDrop::new(Wakes::default());
         let mut state = self.state.lock();
-        let wake = state.put(message)?;
-        publish(state, wake);
-        Ok(())
+        let result = change(&mut state, &mut wakes);
+        if state.observers.is_some() {
+            state.wake_observers(&mut wakes);
+        }
+        drop(state);
+        wakes.deliver();
+        result
     }
 
     #[inline]
@@ -91,22 +77,21 @@ impl<T> Channel<T> {
     ) -> Result<(), SendFailure<T>> {
         cooperate();
         loop {
-            let mut state = self.state.lock();
-            message = match state.put(message) {
-                Ok(wake) => {
-                    publish(state, wake);
-                    return Ok(());
+            let mut queued = None;
+            let refused = self.change(|state, wakes| match state.put(message, wakes) {
+                Ok(()) => None,
+                Err(TrySendError::Disconnected(message)) => Some(message),
+                Err(TrySendError::Full(message)) => {
+                    queued = Some(state.senders.join(Outgoing::Message(message)));
+                    None
                 }
-                Err(TrySendError::Disconnected(message)) => {
-                    return Err(SendFailure { message, cause: Failure::Disconnected });
-                }
-                Err(TrySendError::Full(message)) => message,
-            };
-            let wait = Wait::open();
-            let key = state.senders.push_back(Sleeper::task(&wait), Outgoing::Message(message));
-            publish(state, None);
-            let woken = block(&wait, Reason::Send, deadline, Cancellable::Yes);
-            let Outgoing::Message(unsent) = self.state.lock().senders.remove(key) else {
+            });
+            if let Some(message) = refused {
+                return Err(SendFailure { message, cause: Failure::Disconnected });
+            }
+            let Some((wait, key)) = &queued else { return Ok(()) };
+            let woken = block(wait, Reason::Send, deadline, Cancellable::Yes);
+            let Outgoing::Message(unsent) = self.state.lock().senders.remove(*key) else {
                 return Ok(());
             };
             if let Err(why) = woken {
@@ -119,10 +104,7 @@ impl<T> Channel<T> {
     #[inline]
     pub(super) fn try_recv(&self) -> Result<T, TryRecvError> {
         loop {
-            let mut state = self.state.lock();
-            let (taken, wake) = state.take();
-            publish(state, wake);
-            match taken {
+            match self.change(State::take) {
                 Taken::Message(message) => return Ok(message),
                 Taken::Empty => return Err(TryRecvError::Empty),
                 Taken::Disconnected => return Err(TryRecvError::Disconnected),
@@ -139,22 +121,20 @@ impl<T> Channel<T> {
     pub(super) fn recv(&self, deadline: Option<Instant>) -> Result<T, Failure> {
         cooperate();
         loop {
-            let mut state = self.state.lock();
-            let key = match state.take() {
-                (Taken::Message(message), wake) => {
-                    publish(state, wake);
-                    return Ok(message);
+            let mut queued = None;
+            let taken = self.change(|state, wakes| {
+                let taken = state.take(wakes);
+                if let Taken::Empty = taken {
+                    queued = Some(state.receivers.join(Incoming::Nothing));
                 }
-                (Taken::Promised(key), wake) => {
-                    publish(state, wake);
-                    key
-                }
-                (Taken::Disconnected, _) => return Err(Failure::Disconnected),
-                (Taken::Empty, _) => {
-                    let wait = Wait::open();
-                    let key = state.receivers.push_back(Sleeper::task(&wait), Incoming::Nothing);
-                    publish(state, None);
-                    if let Err(why) = block(&wait, Reason::Receive, deadline, Cancellable::Yes) {
+                taken
+            });
+            let key = match (taken, &queued) {
+                (Taken::Message(message), _) => return Ok(message),
+                (Taken::Promised(key), _) => key,
+                (_, None) => return Err(Failure::Disconnected),
+                (_, &Some((ref wait, key))) => {
+                    if let Err(why) = block(wait, Reason::Receive, deadline, Cancellable::Yes) {
                         self.state.lock().receivers.remove(key);
                         return Err(why.into());
                     }
@@ -199,11 +179,10 @@ impl<T> Channel<T> {
     }
 
     pub(super) fn disconnect(&self) {
-        let mut wakes = Wakes::default();
-        let mut state = self.state.lock();
-        state.disconnected = true;
-        state.receivers.wake_all(&mut wakes);
-        state.senders.wake_all(&mut wakes);
-        publish(state, None);
+        self.change(|state, wakes| {
+            state.disconnected = true;
+            state.receivers.wake_all(wakes);
+            state.senders.wake_all(wakes);
+        });
     }
 }

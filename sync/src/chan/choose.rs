@@ -18,22 +18,24 @@ pub(super) const MAX_CASES: usize = 1 << 24;
 #[derive(Clone, Copy)]
 pub struct Case<'a> {
     pub(super) arm: &'a dyn Arm,
-    /// The caller's name for it: cases are shuffled in place.
+    /// The caller's name for it.
     pub(super) index: usize,
-    key: Option<Key>,
+    /// Over all cases, these list their positions in the order in which to try them.
+    pub(super) turn: u32,
+    pub(super) key: Option<Key>,
 }
 
 impl<'a> Case<'a> {
     /// A receive from `receiver`.
     #[inline]
     pub fn recv<T>(receiver: &'a Receiver<T>, index: usize) -> Self {
-        Self { arm: receiver, index, key: None }
+        Self { arm: receiver, index, turn: index as u32, key: None }
     }
 
     /// A send to `sender`.
     #[inline]
     pub fn send<T>(sender: &'a Sender<T>, index: usize) -> Self {
-        Self { arm: sender, index, key: None }
+        Self { arm: sender, index, turn: index as u32, key: None }
     }
 }
 
@@ -76,74 +78,86 @@ pub fn choose<'a>(
     order: Order,
     patience: Patience,
 ) -> Option<SelectedOperation<'a>> {
-    let (position, claim) = run(cases, order, patience, Goal::Operate)?;
-    Some(SelectedOperation { case: cases[position], claim })
+    let mut due = None;
+    let (position, claim) =
+        run(cases, order, patience, Goal::Operate, |arm| arm.try_claim(&mut due))?;
+    let Case { arm, index, .. } = cases[position];
+    Some(SelectedOperation { arm, index, due, claim: Some(claim) })
 }
 
 /// The index of one of `cases` that is ready.
 pub(super) fn observe(cases: &mut [Case<'_>], order: Order, patience: Patience) -> Option<usize> {
-    run(cases, order, patience, Goal::Observe).map(|(position, _)| cases[position].index)
+    let (position, _) =
+        run(cases, order, patience, Goal::Observe, |arm| arm.is_ready().then_some(Claim::Empty))?;
+    Some(cases[position].index)
 }
 
-/// The position of the chosen case, and the claim on it unless it was only observed.
+/// The position of the chosen case, and the claim that `attempt`, or a waker, made on it.
+#[inline(always)]
 fn run(
     cases: &mut [Case<'_>],
     order: Order,
     patience: Patience,
     goal: Goal,
-) -> Option<(usize, Option<Claim>)> {
-    let Patience::Until(deadline) = patience else { return try_each(cases, order, goal) };
+    mut attempt: impl FnMut(&dyn Arm) -> Option<Claim>,
+) -> Option<(usize, Claim)> {
+    if let Patience::Until(_) = patience {
+        cooperate();
+    }
     // With no arm to report a cancel through, a select is a plain sleep.
     let cancellable = if cases.is_empty() { Cancellable::No } else { Cancellable::Yes };
-    cooperate();
     let mut gave_up = None;
     loop {
         // After giving up too: an arm that is ready, such as the token that was cancelled, comes first.
-        if let Some(chosen) = try_each(cases, order, goal) {
+        if let Some(chosen) = try_each(cases, order, &mut attempt) {
             return Some(chosen);
         }
-        match gave_up {
-            Some(GaveUp::Timeout) => return None,
-            Some(GaveUp::Cancelled(cause)) => return fail_one(cases, cause),
-            None => {}
-        }
-        if let Some((position, claim)) = wait_once(cases, deadline, goal, cancellable) {
-            return Some((position, Some(claim)));
+        let deadline = match (patience, gave_up) {
+            (Patience::None, _) | (_, Some(GaveUp::Timeout)) => return None,
+            (_, Some(GaveUp::Cancelled(cause))) => return fail_one(cases, cause),
+            (Patience::Until(deadline), None) => deadline,
+        };
+        if let Some(chosen) = wait_once(cases, deadline, goal, cancellable) {
+            return Some(chosen);
         }
         gave_up = next_look(deadline, cancellable).err();
     }
 }
 
-#[inline]
-fn try_each(cases: &mut [Case<'_>], order: Order, goal: Goal) -> Option<(usize, Option<Claim>)> {
-    for position in 0..cases.len() {
+#[inline(always)]
+fn try_each(
+    cases: &mut [Case<'_>],
+    order: Order,
+    mut attempt: impl FnMut(&dyn Arm) -> Option<Claim>,
+) -> Option<(usize, Claim)> {
+    for turn in 0..cases.len() {
         // A shuffle that stops at the first ready case. A random start alone would favour the case
         // that follows a run of idle ones.
-        let left = cases.len() - position;
+        let left = cases.len() - turn;
         if order == Order::Fair && left > 1 {
-            cases.swap(position, position + ((u64::from(random()) * left as u64) >> 32) as usize);
+            let other = turn + ((u64::from(random()) * left as u64) >> 32) as usize;
+            (cases[turn].turn, cases[other].turn) = (cases[other].turn, cases[turn].turn);
         }
-        let arm = cases[position].arm;
-        let found = match goal {
-            Goal::Operate => arm.try_claim().map(Some),
-            Goal::Observe => arm.is_ready().then_some(None),
-        };
-        if let Some(claim) = found {
+        let position = cases[turn].turn as usize;
+        if let Some(claim) = attempt(cases[position].arm) {
             return Some((position, claim));
         }
     }
     None
 }
 
-/// The cases are in the order in which they were just tried, so this is as fair as that was.
+/// Goes by the order in which the cases were just tried, and so is as fair as that was.
 #[cold]
-fn fail_one(cases: &[Case<'_>], cause: Cancelled) -> Option<(usize, Option<Claim>)> {
-    let position = (0..cases.len()).min_by_key(|&position| cases[position].arm.kind())?;
-    Some((position, Some(Claim::Cancelled(cause))))
+fn fail_one(cases: &[Case<'_>], cause: Cancelled) -> Option<(usize, Claim)> {
+    let position = cases
+        .iter()
+        .map(|case| case.turn as usize)
+        .min_by_key(|&position| cases[position].arm.kind())?;
+    Some((position, Claim::Cancelled(cause)))
 }
 
 /// Waits until something changes. Returns the claim, if a waker made one for this select.
-#[inline]
+#[inline(never)]
 fn wait_once(
     cases: &mut [Case<'_>],
     mut deadline: Option<Instant>,

@@ -1,17 +1,18 @@
 //! Channel operations as futures. They queue in the same lists as tasks do.
 
+use std::mem;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 
 use greenlane_sched::now;
 
-use super::channel::{Channel, publish};
+use super::channel::Channel;
 use super::receiver::Flavor;
 use super::reminder::Reminder;
 use super::signal::Source;
-use super::state::{Incoming, Outgoing, Taken};
+use super::state::{Incoming, Outgoing, State, Taken};
 use super::{Receiver, RecvError, SendError, TrySendError, opaque_debug};
-use crate::wait::{Key, Sleeper};
+use crate::wait::{Key, Sleeper, Wakes};
 
 /// The future of [`Sender::send_async`](super::Sender::send_async).
 ///
@@ -65,29 +66,22 @@ impl<T> Future for SendFuture<'_, T> {
             // Woken with the message still there: the channel has disconnected.
             return Poll::Ready(self.withdraw().map_or(Ok(()), |message| Err(SendError(message))));
         }
-        let mut message = self.message.take().expect("`SendFuture` polled after it completed");
+        let message = self.message.take().expect("`SendFuture` polled after it completed");
         // The first try makes no sleeper, which costs an allocation.
-        let mut sleeper = None;
-        loop {
-            let mut state = channel.state.lock();
-            message = match state.put(message) {
-                Ok(wake) => {
-                    publish(state, wake);
-                    return Poll::Ready(Ok(()));
-                }
-                Err(TrySendError::Disconnected(message)) => {
-                    return Poll::Ready(Err(SendError(message)));
-                }
-                Err(TrySendError::Full(message)) => message,
-            };
-            if let Some(sleeper) = sleeper {
-                self.key = Some(state.senders.push_back(sleeper, Outgoing::Message(message)));
-                publish(state, None);
-                return Poll::Pending;
+        let message = match channel.change(|state, wakes| state.put(message, wakes)) {
+            Err(TrySendError::Full(message)) => message,
+            sent => return Poll::Ready(sent.map_err(|error| SendError(error.into_inner()))),
+        };
+        let mut sleeper = Sleeper::future(context.waker());
+        channel.change(|state, wakes| match state.put(message, wakes) {
+            Err(TrySendError::Full(message)) => {
+                self.key = Some(
+                    state.senders.push_back(mem::take(&mut sleeper), Outgoing::Message(message)),
+                );
+                Poll::Pending
             }
-            drop(state);
-            sleeper = Some(Sleeper::future(context.waker()));
-        }
+            sent => Poll::Ready(sent.map_err(|error| SendError(error.into_inner()))),
+        })
     }
 }
 
@@ -115,48 +109,43 @@ impl<'a, T> RecvFuture<'a, T> {
     }
 
     fn poll_channel(&mut self, channel: &Channel<T>, waker: &Waker) -> Poll<Result<T, RecvError>> {
-        // Made only once it is known to be needed, because it costs an allocation.
-        let mut sleeper = None;
-        loop {
-            let mut state = channel.state.lock();
-            let mut wake = None;
-            if let Some(key) = self.key {
-                if !state.receivers.is_queued(key)
-                    && !matches!(state.receivers[key], Incoming::Promised)
-                {
-                    self.key = None;
-                    match state.receivers.remove(key) {
-                        Incoming::Message(message) => return Poll::Ready(Ok(message)),
-                        _ => continue,
-                    }
-                }
-                if let Some(sleeper) = sleeper {
-                    let _former = state.receivers.replace_sleeper(key, sleeper);
-                    drop(state);
-                    return Poll::Pending;
-                }
-            } else {
-                let taken;
-                (taken, wake) = state.take();
-                match taken {
-                    Taken::Message(message) => {
-                        publish(state, wake);
-                        return Poll::Ready(Ok(message));
-                    }
-                    Taken::Disconnected => return Poll::Ready(Err(RecvError)),
-                    Taken::Promised(key) => self.key = Some(key),
-                    Taken::Empty => {
-                        if let Some(sleeper) = sleeper {
-                            self.key = Some(state.receivers.push_back(sleeper, Incoming::Nothing));
-                            publish(state, None);
-                            return Poll::Pending;
-                        }
-                    }
-                }
-            }
-            publish(state, wake);
-            sleeper = Some(Sleeper::future(waker));
+        // The first try makes no sleeper, which costs an allocation.
+        if let ready @ Poll::Ready(_) = channel.change(|state, wakes| self.advance(state, wakes)) {
+            return ready;
         }
+        // Swapped for the former one, if any, which is thus dropped after unlocking.
+        let mut sleeper = Sleeper::future(waker);
+        channel.change(|state, wakes| {
+            let polled = self.advance(state, wakes);
+            if polled.is_pending() {
+                let key = *self.key.get_or_insert_with(|| {
+                    state.receivers.push_back(Sleeper::Nobody, Incoming::Nothing)
+                });
+                sleeper = state.receivers.replace_sleeper(key, mem::take(&mut sleeper));
+            }
+            polled
+        })
+    }
+
+    /// Finishes if it can, and otherwise leaves in `key` any node that the message will come to.
+    fn advance(&mut self, state: &mut State<T>, wakes: &mut Wakes) -> Poll<Result<T, RecvError>> {
+        if let Some(key) = self.key {
+            if state.receivers.is_queued(key) || matches!(state.receivers[key], Incoming::Promised)
+            {
+                return Poll::Pending;
+            }
+            self.key = None;
+            if let Incoming::Message(message) = state.receivers.remove(key) {
+                return Poll::Ready(Ok(message));
+            }
+        }
+        match state.take(wakes) {
+            Taken::Message(message) => return Poll::Ready(Ok(message)),
+            Taken::Disconnected => return Poll::Ready(Err(RecvError)),
+            Taken::Promised(key) => self.key = Some(key),
+            Taken::Empty => {}
+        }
+        Poll::Pending
     }
 
     fn poll_source(&mut self, source: &dyn Source<T>, waker: &Waker) -> Poll<Result<T, RecvError>> {
@@ -176,10 +165,11 @@ impl<'a, T> RecvFuture<'a, T> {
         self.reminder = None;
         match (&self.receiver.flavor, self.key.take()) {
             (Flavor::Channel(channel), Some(key)) => {
-                let mut state = channel.state.lock();
-                let _waker = state.receivers.replace_sleeper(key, Sleeper::Nobody);
-                let wake = state.abandon(key);
-                publish(state, wake);
+                let _waker = channel.change(|state, wakes| {
+                    let waker = state.receivers.replace_sleeper(key, Sleeper::Nobody);
+                    state.abandon(key, wakes);
+                    waker
+                });
             }
             (Flavor::Source(source), Some(key)) => source.watchers().delist(key),
             _ => {}

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 use std::{fmt, ptr};
 
 use super::arm::{Arm, Claim};
-use super::channel::publish;
+
 use super::choose::{Case, MAX_CASES, Order, Patience, choose, observe};
 use super::receiver::Flavor;
 use super::{
@@ -68,7 +68,7 @@ impl<'a> Select<'a> {
 
     fn add(&mut self, case: Case<'a>) -> usize {
         assert!(self.cases.len() < MAX_CASES, "a `Select` holds at most {MAX_CASES} operations");
-        self.cases.push(case);
+        self.cases.push(Case { turn: self.cases.len() as u32, ..case });
         self.next_index += 1;
         case.index
     }
@@ -84,6 +84,7 @@ impl<'a> Select<'a> {
             panic!("this `Select` has no operation with index {index}");
         };
         self.cases.remove(position);
+        self.cases.iter_mut().zip(0..).for_each(|(case, turn)| case.turn = turn);
     }
 
     /// Waits until an operation is ready, and selects it. If the caller is cancelled instead, this
@@ -173,7 +174,10 @@ impl fmt::Debug for Select<'_> {
 /// the next sender; only a timer's tick is spent.
 #[must_use = "a selected operation is undone unless it is completed"]
 pub struct SelectedOperation<'a> {
-    pub(super) case: Case<'a>,
+    pub(super) arm: &'a dyn Arm,
+    pub(super) index: usize,
+    /// When the signal was due, if one was claimed.
+    pub(super) due: Option<Instant>,
     /// `None` once completed.
     pub(super) claim: Option<Claim>,
 }
@@ -182,7 +186,7 @@ impl SelectedOperation<'_> {
     /// The index of the operation.
     #[inline]
     pub fn index(&self) -> usize {
-        self.case.index
+        self.index
     }
 
     /// Completes a send.
@@ -194,10 +198,7 @@ impl SelectedOperation<'_> {
     #[track_caller]
     pub fn send<T>(self, sender: &Sender<T>, message: T) -> Result<(), SendError<T>> {
         let Some(Claim::Berth(berth)) = self.redeem(sender) else { return Err(SendError(message)) };
-        let mut state = sender.channel.state.lock();
-        let wake = state.fill(berth, message).map_err(SendError)?;
-        publish(state, wake);
-        Ok(())
+        sender.channel.change(|state, wakes| state.fill(berth, message, wakes)).map_err(SendError)
     }
 
     /// Completes a receive.
@@ -214,11 +215,14 @@ impl SelectedOperation<'_> {
     #[inline]
     #[track_caller]
     pub(super) fn recv_checked<T>(self, receiver: &Receiver<T>) -> Result<T, Failure> {
+        let due = self.due;
         match (self.redeem(receiver), &receiver.flavor) {
             (Some(Claim::Message(key)), Flavor::Channel(channel)) => {
                 channel.collect(key).ok_or(Failure::Disconnected)
             }
-            (Some(Claim::Signal(due)), Flavor::Source(source)) => Ok(source.message(due)),
+            (Some(Claim::Signal), Flavor::Source(source)) => {
+                due.map(|due| source.message(due)).ok_or(Failure::Disconnected)
+            }
             (Some(Claim::Cancelled(cause)), _) => Err(cause.into()),
             _ => Err(Failure::Disconnected),
         }
@@ -228,7 +232,7 @@ impl SelectedOperation<'_> {
     #[track_caller]
     fn redeem(mut self, end: &impl Arm) -> Option<Claim> {
         assert!(
-            ptr::addr_eq(self.case.arm, end),
+            ptr::addr_eq(self.arm, end),
             "passed a sender or receiver that was not the one selected"
         );
         self.claim.take()
@@ -239,7 +243,7 @@ impl Drop for SelectedOperation<'_> {
     #[inline]
     fn drop(&mut self) {
         if let Some(claim) = self.claim {
-            self.case.arm.release(claim);
+            self.arm.release(claim);
         }
     }
 }

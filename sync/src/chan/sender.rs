@@ -36,7 +36,7 @@ impl<T> Sender<T> {
     /// Sends `message` if that needs no waiting.
     #[inline]
     pub fn try_send(&self, message: T) -> Result<(), TrySendError<T>> {
-        self.channel.try_send(message)
+        self.channel.change(|state, wakes| state.put(message, wakes))
     }
 
     /// As [`send`](Self::send), waiting for at most `timeout`.

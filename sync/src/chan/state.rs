@@ -16,15 +16,17 @@ use std::mem;
 use greenlane_sched::Waiter;
 
 use super::TrySendError;
-use crate::wait::{Key, Sleeper, WaitList, Wake};
+use crate::wait::{Key, Sleeper, WaitList, Wakes};
 
 /// An empty buffer keeps room for this many messages; one that a burst made larger is freed.
 const KEPT_MESSAGES: usize = 4096;
 
 /// The payload of a queued sender.
+#[derive(Default)]
 pub(super) enum Outgoing<T> {
     Message(T),
     /// A receiver has the message.
+    #[default]
     Sent,
     /// An arm of a select, which has no message yet.
     Offer,
@@ -33,7 +35,9 @@ pub(super) enum Outgoing<T> {
 }
 
 /// The payload of a queued receiver.
+#[derive(Default)]
 pub(super) enum Incoming<T> {
+    #[default]
     Nothing,
     Message(T),
     /// A select holds this receiver as its [`Berth`].
@@ -102,117 +106,127 @@ impl<T> State<T> {
 
     /// Gives `message` to a waiting receiver, or else to the buffer.
     #[inline(always)]
-    pub(super) fn put(&mut self, message: T) -> Result<Option<Wake>, TrySendError<T>> {
+    pub(super) fn put(&mut self, message: T, wakes: &mut Wakes) -> Result<(), TrySendError<T>> {
         if self.disconnected {
             return Err(TrySendError::Disconnected(message));
         }
-        match self.hand_over(message) {
-            Ok(wake) => Ok(Some(wake)),
-            Err(message) if self.has_room() => {
-                self.buffer.push_back(message);
-                Ok(None)
-            }
-            Err(message) => Err(TrySendError::Full(message)),
+        match self.receivers.wake_first(wakes) {
+            Some(key) => self.receivers[key] = Incoming::Message(message),
+            None if self.has_room() => self.buffer.push_back(message),
+            None => return Err(TrySendError::Full(message)),
         }
+        Ok(())
     }
 
-    #[inline(always)]
-    fn hand_over(&mut self, message: T) -> Result<Wake, T> {
-        let Some((key, wake)) = self.receivers.wake_first() else { return Err(message) };
-        self.receivers[key] = Incoming::Message(message);
-        Ok(wake)
+    /// As [`put`](Self::put) for a message that has been accepted already, so room does not matter.
+    fn place(&mut self, message: T, buffer: fn(&mut VecDeque<T>, T), wakes: &mut Wakes) {
+        match self.receivers.wake_first(wakes) {
+            Some(key) => self.receivers[key] = Incoming::Message(message),
+            None => buffer(&mut self.buffer, message),
+        }
     }
 
     /// Takes the oldest message, from the buffer or else from a waiting sender.
     #[inline(always)]
-    pub(super) fn take(&mut self) -> (Taken<T>, Option<Wake>) {
+    pub(super) fn take(&mut self, wakes: &mut Wakes) -> Taken<T> {
         if let Some(message) = self.buffer.pop_front() {
             if self.buffer.is_empty() && self.buffer.capacity() > KEPT_MESSAGES {
                 self.buffer = VecDeque::new();
             }
-            let wake = if self.senders.has_queue() { self.admit_sender() } else { None };
-            return (Taken::Message(message), wake);
+            if self.senders.has_queue() {
+                self.admit_sender(wakes);
+            }
+            return Taken::Message(message);
         }
-        let Some((key, wake)) = self.senders.wake_first() else {
-            return (if self.disconnected { Taken::Disconnected } else { Taken::Empty }, None);
+        let Some(key) = self.senders.wake_first(wakes) else {
+            return if self.disconnected { Taken::Disconnected } else { Taken::Empty };
         };
-        if let Outgoing::Message(message) = mem::replace(&mut self.senders[key], Outgoing::Sent) {
-            return (Taken::Message(message), Some(wake));
+        match mem::take(&mut self.senders[key]) {
+            Outgoing::Message(message) => Taken::Message(message),
+            _ => Taken::Promised(self.accept_offer(key)),
         }
+    }
+
+    /// Makes a new receiver the berth of the select at `sender`.
+    #[inline(never)]
+    fn accept_offer(&mut self, sender: Key) -> Key {
         let receiver = self.receivers.push_detached(Sleeper::Nobody, Incoming::Promised);
-        self.senders[key] = Outgoing::Accepted(Berth::Receiver(receiver));
-        (Taken::Promised(receiver), Some(wake))
+        self.senders[sender] = Outgoing::Accepted(Berth::Receiver(receiver));
+        receiver
     }
 
     /// Gives room in the buffer, if there is any, to the first waiting sender.
-    fn admit_sender(&mut self) -> Option<Wake> {
-        if !self.has_room() {
-            return None;
+    #[inline(never)]
+    fn admit_sender(&mut self, wakes: &mut Wakes) {
+        if self.has_room()
+            && let Some(key) = self.senders.wake_first(wakes)
+        {
+            if let Outgoing::Message(message) = mem::take(&mut self.senders[key]) {
+                self.buffer.push_back(message);
+            } else {
+                self.limit -= 1;
+                self.senders[key] = Outgoing::Accepted(Berth::Buffer);
+            }
         }
-        let (key, wake) = self.senders.wake_first()?;
-        if let Outgoing::Message(message) = mem::replace(&mut self.senders[key], Outgoing::Sent) {
-            self.buffer.push_back(message);
-        } else {
-            self.limit -= 1;
-            self.senders[key] = Outgoing::Accepted(Berth::Buffer);
-        }
-        Some(wake)
     }
 
     /// Makes a later [`fill`](Self::fill) certain, if a send is possible now.
-    pub(super) fn reserve(&mut self) -> Option<(Berth, Option<Wake>)> {
+    pub(super) fn reserve(&mut self, wakes: &mut Wakes) -> Option<Berth> {
         if self.has_room() {
             self.limit -= 1;
-            return Some((Berth::Buffer, None));
+            return Some(Berth::Buffer);
         }
-        let (key, wake) = self.receivers.wake_first()?;
+        let key = self.receivers.wake_first(wakes)?;
         self.receivers[key] = Incoming::Promised;
-        Some((Berth::Receiver(key), Some(wake)))
+        Some(Berth::Receiver(key))
     }
 
     /// Sends through `berth`. Fails only if every receiver has gone since it was taken.
-    pub(super) fn fill(&mut self, berth: Berth, message: T) -> Result<Option<Wake>, T> {
-        match berth {
-            Berth::Receiver(key) if matches!(self.receivers[key], Incoming::Promised) => {
-                self.receivers[key] = Incoming::Message(message);
-                return Ok(self.receivers.wake(key));
-            }
-            Berth::Receiver(key) => drop(self.receivers.remove(key)),
-            Berth::Buffer => self.limit += 1,
+    pub(super) fn fill(&mut self, berth: Berth, message: T, wakes: &mut Wakes) -> Result<(), T> {
+        match self.leave(berth, wakes) {
+            Some(key) => self.receivers[key] = Incoming::Message(message),
+            None if self.disconnected => return Err(message),
+            None => self.place(message, VecDeque::push_back, wakes),
         }
-        if self.disconnected {
-            return Err(message);
-        }
-        Ok(self.hand_over(message).map_err(|message| self.buffer.push_back(message)).ok())
+        Ok(())
     }
 
     /// Gives up `berth` without sending.
-    pub(super) fn vacate(&mut self, berth: Berth) -> Option<Wake> {
-        match berth {
-            Berth::Buffer => {
-                self.limit += 1;
-                self.admit_sender()
-            }
-            Berth::Receiver(key) if matches!(self.receivers[key], Incoming::Promised) => {
-                self.receivers[key] = Incoming::Nothing;
-                self.receivers.wake(key)
-            }
-            Berth::Receiver(key) => {
-                self.receivers.remove(key);
-                None
-            }
+    pub(super) fn vacate(&mut self, berth: Berth, wakes: &mut Wakes) {
+        match self.leave(berth, wakes) {
+            Some(key) => self.receivers[key] = Incoming::Nothing,
+            None => self.admit_sender(wakes),
         }
+    }
+
+    /// Ends the hold on `berth`. If that is a receiver which is still there, wakes and returns it.
+    fn leave(&mut self, berth: Berth, wakes: &mut Wakes) -> Option<Key> {
+        match berth {
+            Berth::Receiver(key) if matches!(self.receivers[key], Incoming::Promised) => {
+                self.receivers.wake(key, wakes);
+                return Some(key);
+            }
+            Berth::Receiver(abandoned) => drop(self.receivers.remove(abandoned)),
+            Berth::Buffer => self.limit += 1,
+        }
+        None
     }
 
     /// Withdraws a receiver that no longer wants its message. One that has arrived becomes the
     /// channel's next, even if that overfills the buffer: its sender has been told that it was sent.
-    pub(super) fn abandon(&mut self, key: Key) -> Option<Wake> {
+    pub(super) fn abandon(&mut self, key: Key, wakes: &mut Wakes) {
         if matches!(self.receivers[key], Incoming::Promised) {
             self.receivers[key] = Incoming::Abandoned;
-            return None;
+        } else if let Incoming::Message(message) = self.receivers.remove(key) {
+            self.place(message, VecDeque::push_front, wakes);
         }
-        let Incoming::Message(message) = self.receivers.remove(key) else { return None };
-        self.hand_over(message).map_err(|message| self.buffer.push_front(message)).ok()
+    }
+
+    #[cold]
+    pub(super) fn wake_observers(&mut self, wakes: &mut Wakes) {
+        if let Some(observers) = &mut self.observers {
+            observers.wake_all(wakes);
+        }
     }
 
     /// Takes out the buffered messages, to be dropped after unlocking.

@@ -5,7 +5,7 @@ use std::fmt;
 use greenlane_sched::Reason;
 
 use crate::primitive::const_fn;
-use crate::wait::{Locked, WaitList, until_released};
+use crate::wait::{Locked, WaitList, release_all, until_released};
 
 /// Holds tasks back until a set number have arrived, as `std::sync::Barrier`. It can be used again.
 pub struct Barrier {
@@ -36,11 +36,10 @@ impl Barrier {
 
     /// Waits until the round is complete.
     pub fn wait(&self) -> BarrierWaitResult {
-        let mut waiters = self.waiters.lock();
+        let waiters = self.waiters.lock();
         let is_leader = waiters.len() + 1 >= self.parties;
         if is_leader {
-            let _wakes = waiters.release_all();
-            drop(waiters);
+            release_all(waiters);
         } else {
             until_released(&self.waiters, waiters, |waiters| waiters, Reason::Barrier, None);
         }

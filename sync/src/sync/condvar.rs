@@ -3,10 +3,10 @@
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use greenlane_sched::{Reason, Wait, deadline_after};
+use greenlane_sched::{Reason, deadline_after};
 
 use super::MutexGuard;
-use crate::wait::{Cancellable, Locked, Sleeper, WaitList, block};
+use crate::wait::{Cancellable, Locked, WaitList, Wakes, block, release_all};
 
 /// Waits for a change to what a [`Mutex`](super::Mutex) guards, as `parking_lot::Condvar`.
 /// Waiters wake in order of arrival, and never spuriously.
@@ -47,14 +47,15 @@ impl Condvar {
 
     /// Wakes the longest waiter, and returns whether there was one.
     pub fn notify_one(&self) -> bool {
-        let wake = self.waiters.lock().release_first();
-        wake.is_some()
+        let mut wakes = Wakes::default();
+        let found = self.waiters.lock().release_first(&mut wakes);
+        wakes.deliver();
+        found
     }
 
     /// Wakes every waiter, and returns how many there were.
     pub fn notify_all(&self) -> usize {
-        let wakes = self.waiters.lock().release_all();
-        wakes.len()
+        release_all(self.waiters.lock())
     }
 
     /// Unlocks the mutex, waits for a notification, and locks it again.
@@ -131,8 +132,7 @@ impl Condvar {
         deadline: Option<Instant>,
     ) -> WaitTimeoutResult {
         // Enlisted before the mutex is unlocked, so that no notification falls in between.
-        let wait = Wait::open();
-        let key = self.waiters.lock().push_back(Sleeper::task(&wait), ());
+        let (wait, key) = self.waiters.lock().join(());
         MutexGuard::unlocked(guard, || {
             let timed_out = block(&wait, Reason::Condvar, deadline, Cancellable::No).is_err();
             if timed_out {

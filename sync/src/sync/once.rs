@@ -7,7 +7,7 @@ use greenlane_sched::Reason;
 use crate::primitive::atomic::AtomicU8;
 use crate::primitive::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::primitive::const_fn;
-use crate::wait::{Locked, WaitList, until_released};
+use crate::wait::{Locked, WaitList, release_all, until_released};
 
 const NEW: u8 = 0;
 const RUNNING: u8 = 1;
@@ -43,11 +43,10 @@ struct Running<'a> {
 
 impl Drop for Running<'_> {
     fn drop(&mut self) {
-        let mut waiters = self.once.waiters.lock();
+        let waiters = self.once.waiters.lock();
         // Release pairs with the Acquire in `is_completed`.
         self.once.state.store(self.outcome, Release);
-        let _wakes = waiters.release_all();
-        drop(waiters);
+        release_all(waiters);
     }
 }
 

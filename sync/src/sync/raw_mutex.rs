@@ -13,7 +13,7 @@ use greenlane_sched::{Reason, TaskId, Wait, current_id, may_spin, set_blocker};
 use crate::primitive::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::primitive::atomic::{AtomicU8, AtomicU64};
 use crate::primitive::{const_fn, pause};
-use crate::wait::{Cancellable, Locked, Sleeper, WaitList, block};
+use crate::wait::{Cancellable, Locked, Sleeper, WaitList, Wakes, block};
 
 const HELD: u8 = 1;
 /// The next unlock must look at the queue. Set only under the queue's lock, and only with `HELD`.
@@ -130,23 +130,22 @@ impl RawMutex {
 
     #[cold]
     fn release_contended(&self, fair: bool) {
+        // Declared first, and so dropped after the queue is unlocked.
+        let mut wakes = Wakes::default();
         let mut queue = self.queue.lock();
-        let wake = loop {
-            let Some(key) = queue.front() else { break None };
+        while let Some(key) = queue.front() {
             let token = if fair { HANDED_OVER } else { queue[key] };
-            let Some(wake) = queue.wake_with(key, token) else { continue };
-            queue.remove(key);
-            if token == HANDED_OVER {
-                // The state stays as it is, and the wake orders the two holders.
-                drop(queue);
-                return;
+            if queue.wake_with(key, token, &mut wakes) {
+                queue.remove(key);
+                if token == HANDED_OVER {
+                    // The state stays as it is, and the wake orders the two holders.
+                    return;
+                }
+                break;
             }
-            break Some(wake);
-        };
+        }
         // Release as in `release`. Nobody else changes a held state without the queue's lock.
         self.state.store(0, Release);
-        drop(queue);
-        drop(wake);
     }
 }
 

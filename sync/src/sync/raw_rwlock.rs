@@ -14,7 +14,7 @@ use super::RawMutex;
 use crate::primitive::atomic::AtomicUsize;
 use crate::primitive::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::primitive::const_fn;
-use crate::wait::{Cancellable, Key, Locked, Sleeper, WaitList, block, until_released};
+use crate::wait::{Cancellable, Key, Locked, Sleeper, WaitList, Wakes, block, until_released};
 
 /// The gate's holder is writing, or waiting for the readers to leave.
 const WRITER: usize = 1;
@@ -111,10 +111,12 @@ impl RawRwLock {
 
     #[cold]
     fn wake_writer(&self) {
+        let mut wakes = Wakes::default();
         let mut queue = self.queue.lock();
-        let wake = queue.writer.and_then(|key| queue.readers.wake(key));
+        if let Some(key) = queue.writer {
+            queue.readers.wake(key, &mut wakes);
+        }
         drop(queue);
-        drop(wake);
     }
 
     /// Takes the gate and starts writing.
@@ -194,8 +196,9 @@ impl RawRwLock {
         let counted = queue.readers.len();
         let flags = self.state.load(Relaxed) & (WRITER | QUEUED);
         self.state.fetch_add((counted * READER).wrapping_sub(flags), Release);
-        let wakes = queue.readers.release_all();
-        self.state.fetch_sub((counted - wakes.len()) * READER, Release);
+        let mut wakes = Wakes::default();
+        let admitted = queue.readers.release_all(&mut wakes);
+        self.state.fetch_sub((counted - admitted) * READER, Release);
         drop(queue);
     }
 

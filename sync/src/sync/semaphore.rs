@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fmt, mem};
 
-use greenlane_sched::{Reason, Wait, cooperate, deadline_after};
+use greenlane_sched::{Reason, cooperate, deadline_after};
 
 use crate::cancel::Cancelled;
 use crate::primitive::const_fn;
-use crate::wait::{Cancellable, GaveUp, Guard, Locked, Sleeper, WaitList, Wakes, block};
+use crate::wait::{Cancellable, GaveUp, Guard, Locked, WaitList, Wakes, block};
 
 /// A stock of permits, handed out in order of arrival: a large request is never overtaken by small ones.
 ///
@@ -49,9 +49,8 @@ fn serve(mut stock: Guard<'_, Stock>) {
     let mut wakes = Wakes::default();
     while let Some(key) = stock.waiters.front().filter(|&key| stock.waiters[key] <= stock.available)
     {
-        if let Some(wake) = stock.waiters.wake(key) {
+        if stock.waiters.wake(key, &mut wakes) {
             stock.available -= stock.waiters.remove(key);
-            wakes.push(wake);
         }
     }
     drop(stock);
@@ -158,8 +157,7 @@ impl Semaphore {
         cooperate();
         let mut stock = self.stock.lock();
         if !stock.try_take(count) {
-            let wait = Wait::open();
-            let key = stock.waiters.push_back(Sleeper::task(&wait), count);
+            let (wait, key) = stock.waiters.join(count);
             drop(stock);
             if let Err(why) = block(&wait, Reason::Semaphore, deadline, Cancellable::Yes) {
                 let mut stock = self.stock.lock();

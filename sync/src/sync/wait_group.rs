@@ -8,7 +8,7 @@ use greenlane_sched::{Reason, deadline_after};
 use crate::primitive::atomic::AtomicUsize;
 use crate::primitive::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::primitive::const_fn;
-use crate::wait::{Locked, WaitList, until_released};
+use crate::wait::{Locked, WaitList, release_all, until_released};
 
 /// Counts unfinished work, and lets any number of tasks wait until there is none, as Go's
 /// `sync.WaitGroup`. It can be used again at any time.
@@ -60,11 +60,14 @@ impl WaitGroup {
 
     #[track_caller]
     fn finish_last(&self) {
-        let mut waiters = self.waiters.lock();
+        let waiters = self.waiters.lock();
         // AcqRel: as `done`, and gathers every earlier `done` for the waiters woken here.
         let before = self.count.fetch_update(AcqRel, Relaxed, |count| count.checked_sub(1));
-        let _wakes = (before == Ok(1)).then(|| waiters.release_all());
-        drop(waiters);
+        if before == Ok(1) {
+            release_all(waiters);
+        } else {
+            drop(waiters);
+        }
         assert!(before.is_ok(), "`WaitGroup::done` was called more often than `add` allowed for");
     }
 

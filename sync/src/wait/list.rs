@@ -1,16 +1,16 @@
-//! A first-in, first-out list of waiters, kept in a slab.
+//! A first-in, first-out list of waiters, kept in one vector.
 //!
 //! A node is *queued* until a waker reaches it. After that it is *detached*: out of the queue, but
 //! still there for its owner to read and remove. A waker with nothing to tell a task may instead
 //! *release* the node, which removes it on the task's behalf.
 
+use std::iter;
+use std::mem::{self, ManuallyDrop};
 use std::ops::{Index, IndexMut};
-use std::{iter, mem};
 
-use greenlane_sched::Waiter;
-use slab::Slab;
+use greenlane_sched::{Wait, Waiter};
 
-use super::{Sleeper, Wake, Wakes};
+use super::{Sleeper, Wakes};
 
 /// The end of the queue.
 const END: u32 = u32::MAX;
@@ -26,6 +26,7 @@ pub(crate) struct Key(u32);
 
 struct Node<P> {
     previous: u32,
+    /// In the queue, or among the free nodes.
     next: u32,
     sleeper: Sleeper,
     payload: P,
@@ -37,12 +38,15 @@ static_assertions::assert_eq_size!(Node<()>, [u8; 24]);
 pub(crate) struct WaitList<P> {
     head: u32,
     tail: u32,
-    nodes: Slab<Node<P>>,
+    free: u32,
+    len: u32,
+    /// Not a `Slab`: nodes are rewritten in place, and a slab's moves cost a tenth of a round trip.
+    nodes: Vec<Node<P>>,
 }
 
-impl<P> WaitList<P> {
+impl<P: Default> WaitList<P> {
     pub(crate) const fn new() -> Self {
-        Self { head: END, tail: END, nodes: Slab::new() }
+        Self { head: END, tail: END, free: END, len: 0, nodes: Vec::new() }
     }
 
     /// Whether any node is queued. Its owner may have given up and be on its way to remove it.
@@ -64,7 +68,7 @@ impl<P> WaitList<P> {
 
     /// The number of nodes, queued or detached.
     pub(crate) fn len(&self) -> usize {
-        self.nodes.len()
+        self.len as usize
     }
 
     #[inline]
@@ -72,19 +76,41 @@ impl<P> WaitList<P> {
         self.has_queue().then_some(Key(self.head))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push_back(&mut self, sleeper: Sleeper, payload: P) -> Key {
-        self.link(Node { previous: self.tail, next: END, sleeper, payload })
+        let key = self.push_detached(sleeper, payload);
+        self.link(key, self.tail, END)
+    }
+
+    /// Opens a wait for the current task, and queues it at the back.
+    #[inline(always)]
+    pub(crate) fn join(&mut self, payload: P) -> (Wait, Key) {
+        let wait = Wait::open();
+        let key = self.push_back(Sleeper::task(&wait), payload);
+        (wait, key)
     }
 
     pub(crate) fn push_front(&mut self, sleeper: Sleeper, payload: P) -> Key {
-        self.link(Node { previous: END, next: self.head, sleeper, payload })
+        let key = self.push_detached(sleeper, payload);
+        self.link(key, END, self.head)
     }
 
     /// Adds a node that only [`wake`](Self::wake) reaches.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push_detached(&mut self, sleeper: Sleeper, payload: P) -> Key {
-        self.insert(Node { previous: DETACHED, next: END, sleeper, payload })
+        // Growing fails only fatally. With nothing to drop on that path, both stay in registers.
+        let (sleeper, payload) = (ManuallyDrop::new(sleeper), ManuallyDrop::new(payload));
+        if self.free == END {
+            self.grow();
+        }
+        let key = Key(self.free);
+        let node = self.node(key.0);
+        // A free node holds defaults, which own nothing.
+        mem::forget(mem::replace(&mut node.sleeper, ManuallyDrop::into_inner(sleeper)));
+        mem::forget(mem::replace(&mut node.payload, ManuallyDrop::into_inner(payload)));
+        self.free = node.next;
+        self.len += 1;
+        key
     }
 
     /// Changes whom a node wakes, and returns the former sleeper, to be dropped after unlocking.
@@ -93,66 +119,60 @@ impl<P> WaitList<P> {
     }
 
     /// Removes the caller's own node. A future takes its waker out first.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn remove(&mut self, key: Key) -> P {
         self.detach(key);
-        let node = self.nodes.remove(key.0 as usize);
-        debug_assert!(
-            !matches!(node.sleeper, Sleeper::Future(_)),
-            "a waker would be dropped under the lock"
-        );
-        if self.nodes.capacity() > KEPT_NODES && self.nodes.is_empty() {
-            self.nodes = Slab::new();
+        let free = mem::replace(&mut self.free, key.0);
+        let node = self.node(key.0);
+        debug_assert!(!matches!(node.sleeper, Sleeper::Future(_)), "a waker would leak");
+        node.next = free;
+        let payload = ManuallyDrop::new(mem::take(&mut node.payload));
+        self.len -= 1;
+        if self.nodes.len() > KEPT_NODES && self.len == 0 {
+            self.shrink();
         }
-        node.payload
+        ManuallyDrop::into_inner(payload)
     }
 
-    /// Detaches a node and wakes its owner, if that is still waiting.
-    #[inline]
-    pub(crate) fn wake(&mut self, key: Key) -> Option<Wake> {
+    /// Detaches a node and wakes its owner. False if that was no longer waiting.
+    #[inline(always)]
+    pub(crate) fn wake(&mut self, key: Key, wakes: &mut Wakes) -> bool {
         self.detach(key);
         // SAFETY: the node is in this list, and `&mut self` comes from the list's lock.
-        unsafe { self.node(key.0).sleeper.wake() }
+        unsafe { self.node(key.0).sleeper.wake(wakes) }
     }
 
     /// As [`wake`](Self::wake), telling a task `token` instead of the one that it enlisted with.
-    pub(crate) fn wake_with(&mut self, key: Key, token: u32) -> Option<Wake> {
+    pub(crate) fn wake_with(&mut self, key: Key, token: u32, wakes: &mut Wakes) -> bool {
         if let Sleeper::Task(_, enlisted) = &mut self.node(key.0).sleeper {
             *enlisted = token;
         }
-        self.wake(key)
+        self.wake(key, wakes)
     }
 
     /// Wakes the first owner that is still waiting.
-    #[inline]
-    pub(crate) fn wake_first(&mut self) -> Option<(Key, Wake)> {
+    #[inline(always)]
+    pub(crate) fn wake_first(&mut self, wakes: &mut Wakes) -> Option<Key> {
         loop {
             let key = self.front()?;
-            if let Some(wake) = self.wake(key) {
-                return Some((key, wake));
+            if self.wake(key, wakes) {
+                return Some(key);
             }
         }
     }
 
     pub(crate) fn wake_all(&mut self, wakes: &mut Wakes) {
-        while let Some((_, wake)) = self.wake_first() {
-            wakes.push(wake);
-        }
+        while self.wake_first(wakes).is_some() {}
     }
 
-    /// Wakes the first task that is still waiting, and removes its node.
-    pub(crate) fn release_first(&mut self) -> Option<Wake> {
-        let (key, wake) = self.wake_first()?;
-        self.remove(key);
-        Some(wake)
+    /// Wakes the first task that is still waiting, and removes its node. False if there was none.
+    pub(crate) fn release_first(&mut self, wakes: &mut Wakes) -> bool {
+        self.wake_first(wakes).map(|key| self.remove(key)).is_some()
     }
 
-    pub(crate) fn release_all(&mut self) -> Wakes {
-        let mut wakes = Wakes::default();
-        while let Some(wake) = self.release_first() {
-            wakes.push(wake);
-        }
-        wakes
+    /// Returns how many tasks were still waiting.
+    pub(crate) fn release_all(&mut self, wakes: &mut Wakes) -> usize {
+        iter::repeat_with(|| self.release_first(wakes)).take_while(|&found| found).count()
     }
 
     #[inline]
@@ -160,20 +180,32 @@ impl<P> WaitList<P> {
         &mut self.nodes[index as usize]
     }
 
-    #[inline]
-    fn insert(&mut self, node: Node<P>) -> Key {
-        assert!(
-            self.nodes.len() < DETACHED as usize,
-            "more than four billion waiters on one primitive"
-        );
-        Key(self.nodes.insert(node) as u32)
+    /// Adds one free node.
+    #[cold]
+    fn grow(&mut self) {
+        assert!(self.len < DETACHED, "more than four billion waiters on one primitive");
+        if self.nodes.is_empty() {
+            // Most lists never hold a second waiter, and there may be a million of them.
+            self.nodes.reserve_exact(1);
+        }
+        self.nodes.push(Node {
+            previous: DETACHED,
+            next: END,
+            sleeper: Sleeper::Nobody,
+            payload: P::default(),
+        });
+        self.free = self.len;
     }
 
-    /// Inserts a node between the neighbours that it names.
-    #[inline]
-    fn link(&mut self, node: Node<P>) -> Key {
-        let (previous, next) = (node.previous, node.next);
-        let key = self.insert(node);
+    #[cold]
+    fn shrink(&mut self) {
+        *self = Self::new();
+    }
+
+    #[inline(always)]
+    fn link(&mut self, key: Key, previous: u32, next: u32) -> Key {
+        let node = self.node(key.0);
+        (node.previous, node.next) = (previous, next);
         *self.link_after(previous) = key.0;
         *self.link_before(next) = key.0;
         key
@@ -200,7 +232,7 @@ impl<P> WaitList<P> {
     }
 }
 
-impl<P> Default for WaitList<P> {
+impl<P: Default> Default for WaitList<P> {
     fn default() -> Self {
         Self::new()
     }
@@ -218,7 +250,7 @@ impl<P> Index<Key> for WaitList<P> {
 impl<P> IndexMut<Key> for WaitList<P> {
     #[inline]
     fn index_mut(&mut self, key: Key) -> &mut P {
-        &mut self.node(key.0).payload
+        &mut self.nodes[key.0 as usize].payload
     }
 }
 
@@ -240,7 +272,8 @@ mod tests {
             list.remove(key);
         }
         list.push_back(sleeper(), 6);
-        let woken: Vec<_> = iter::from_fn(|| list.wake_first().map(|(key, _)| list[key])).collect();
+        let woken: Vec<_> =
+            iter::from_fn(|| list.wake_first(&mut Wakes::default()).map(|key| list[key])).collect();
         assert_eq!(woken, [0, 1, 3, 4, 6]);
     }
 

@@ -1,8 +1,8 @@
 //! The one way in which every primitive waits.
 //!
 //! A primitive keeps its state and a [`WaitList`] under a [`Locked`]. To wait, a task opens a
-//! [`Wait`], enlists it, unlocks and calls [`block`]. To wake, another takes a [`Wake`] from the list
-//! and drops it after unlocking. Wake, timeout and cancel compete on the `Wait`, so exactly one of
+//! [`Wait`], enlists it, unlocks and calls [`block`]. To wake, another fills a [`Wakes`] from the
+//! list and drops it after unlocking. Wake, timeout and cancel compete on the `Wait`, so exactly one of
 //! them decides the outcome.
 //!
 //! Invariants:
@@ -25,7 +25,7 @@ use greenlane_sched::{Reason, Wait, now, park};
 use crate::cancel::{self, Cancelled};
 pub(crate) use list::{Key, WaitList};
 pub(crate) use lock::{Guard, Locked};
-pub(crate) use wake::{Sleeper, Wake, Wakes};
+pub(crate) use wake::{Sleeper, Wakes};
 
 /// Why a wait ended although nobody woke it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,7 +61,7 @@ pub(crate) fn block(
 }
 
 /// When a wait that is about to park must look again, or why it must not park at all.
-#[inline]
+#[inline(always)]
 pub(crate) fn next_look(
     deadline: Option<Instant>,
     cancellable: Cancellable,
@@ -87,13 +87,20 @@ pub(crate) fn until_released<S>(
     reason: Reason,
     deadline: Option<Instant>,
 ) -> bool {
-    let wait = Wait::open();
-    let key = list(&mut guard).push_back(Sleeper::task(&wait), ());
+    let (wait, key) = list(&mut guard).join(());
     drop(guard);
     let released = block(&wait, reason, deadline, Cancellable::No).is_ok();
     if !released {
         list(&mut lock.lock()).remove(key);
     }
+    released
+}
+
+/// Releases every task of a list, unlocks it, and lets them run. Returns how many there were.
+pub(crate) fn release_all(mut list: Guard<'_, WaitList<()>>) -> usize {
+    let mut wakes = Wakes::default();
+    let released = list.release_all(&mut wakes);
+    drop(list);
     released
 }
 

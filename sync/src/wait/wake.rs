@@ -29,31 +29,53 @@ impl Sleeper {
         Self::Future(Box::new(waker.clone()))
     }
 
-    /// Wins the sleeper's wait, unless a timeout, a cancel or another list already has.
+    /// Wins the sleeper's wait and adds it to `wakes`, unless a timeout, a cancel or another list
+    /// has won already.
     ///
     /// # Safety
     ///
     /// The sleeper must be in a list whose lock the caller holds.
-    #[inline]
-    pub(super) unsafe fn wake(&mut self) -> Option<Wake> {
-        match mem::take(self) {
-            Self::Nobody => None,
-            // SAFETY: a task that has not been woken through this node locks the list to leave it,
-            // so it cannot have moved on.
-            Self::Task(waiter, token) => unsafe { waiter.wake(token) }.map(Wake::Task),
-            Self::Future(waker) => Some(Wake::Future(FutureWakeup(waker))),
+    #[inline(always)]
+    pub(super) unsafe fn wake(&mut self, wakes: &mut Wakes) -> bool {
+        let Self::Task(waiter, token) = *self else { return self.wake_future(wakes) };
+        *self = Self::Nobody;
+        if wakes.latest.is_some() {
+            wakes.make_room();
         }
+        // SAFETY: a task that has not been woken through this node locks the list to leave it, so
+        // it cannot have moved on.
+        let wakeup = unsafe { waiter.wake(token) };
+        // The slot is empty; an assignment would keep a destructor for it on the hot path.
+        mem::forget(mem::replace(&mut wakes.latest, wakeup));
+        wakes.latest.is_some()
+    }
+
+    #[inline(never)]
+    fn wake_future(&mut self, wakes: &mut Wakes) -> bool {
+        let Self::Future(waker) = mem::take(self) else { return false };
+        wakes.more.get_or_insert_default().futures.push(FutureWakeup(*waker));
+        true
     }
 }
 
-/// A wait that has been won. Dropping this, after unlocking, lets its owner run.
-pub(crate) enum Wake {
-    Task(Wakeup),
-    Future(FutureWakeup),
+/// Waits that have been won. Delivering or dropping this, after unlocking, lets their owners run.
+///
+/// One task costs no allocation and runs next; several reach the scheduler in one batch. It is filled
+/// in place because returning wake-ups by value stalled the store buffer, at a fifth of a round trip.
+#[derive(Default)]
+pub(crate) struct Wakes {
+    latest: Option<Wakeup>,
+    more: Option<Box<More>>,
 }
 
-/// Wakes a future when dropped.
-pub(crate) struct FutureWakeup(Box<Waker>);
+#[derive(Default)]
+struct More {
+    tasks: Vec<Wakeup>,
+    futures: Vec<FutureWakeup>,
+}
+
+/// Wakes a future when dropped, so that a waker that panics does not cost the others their turn.
+struct FutureWakeup(Waker);
 
 impl Drop for FutureWakeup {
     fn drop(&mut self) {
@@ -61,33 +83,37 @@ impl Drop for FutureWakeup {
     }
 }
 
-/// Any number of [`Wake`]s. Tasks reach the scheduler in one batch, and a lone one costs no allocation.
-#[derive(Default)]
-pub(crate) struct Wakes {
-    first: Option<Wakeup>,
-    others: Vec<Wakeup>,
-    futures: Vec<FutureWakeup>,
-}
-
 impl Wakes {
-    pub(crate) fn push(&mut self, wake: Wake) {
-        match wake {
-            Wake::Task(task) if self.first.is_none() => self.first = Some(task),
-            Wake::Task(task) => self.others.push(task),
-            Wake::Future(future) => self.futures.push(future),
+    #[inline(always)]
+    pub(crate) fn deliver(&mut self) {
+        if self.more.is_some() {
+            self.deliver_batch();
+        } else if self.latest.is_some() {
+            self.deliver_one();
         }
     }
 
-    pub(crate) fn len(&self) -> usize {
-        usize::from(self.first.is_some()) + self.others.len() + self.futures.len()
+    #[inline(never)] // Keeps the scheduler's spills out of frames that go on to park.
+    fn deliver_one(&mut self) {
+        self.latest = None;
+    }
+
+    #[cold]
+    fn deliver_batch(&mut self) {
+        let More { tasks, futures } = *self.more.take().unwrap_or_default();
+        Wakeup::all(tasks.into_iter().chain(self.latest.take()));
+        drop(futures);
+    }
+
+    #[inline(never)]
+    fn make_room(&mut self) {
+        self.more.get_or_insert_default().tasks.extend(self.latest.take());
     }
 }
 
 impl Drop for Wakes {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        if !self.others.is_empty() {
-            Wakeup::all(self.first.take().into_iter().chain(self.others.drain(..)));
-        }
+        self.deliver();
     }
 }
