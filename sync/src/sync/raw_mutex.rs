@@ -8,7 +8,7 @@
 use std::fmt;
 use std::time::Instant;
 
-use greenlane_sched::{Reason, TaskId, Wait, current_id, may_spin, set_blocker};
+use greenlane_sched::{Reason, Wait, current_id, may_spin, set_awaited_lock};
 
 use crate::primitive::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::primitive::atomic::{AtomicU8, AtomicU64};
@@ -31,7 +31,7 @@ const PAUSES: u32 = 64;
 /// The lock inside a `Mutex`, for use with `lock_api`.
 pub struct RawMutex {
     state: AtomicU8,
-    /// The task that locked it last, or 0. Only dumps use it, so every access is Relaxed.
+    /// The task that holds it, or 0. Only dumps use it, so every access is Relaxed.
     holder: AtomicU64,
     /// Each waiter's payload is the token that it asks to be woken with.
     queue: Locked<WaitList<u32>>,
@@ -96,9 +96,11 @@ impl RawMutex {
                 queue.push_back(Sleeper::task(&wait), RETRY)
             };
             drop(queue);
-            set_blocker(TaskId::from_u64(self.holder.load(Relaxed)));
+            // SAFETY: `self` is borrowed until this is cleared below.
+            unsafe { set_awaited_lock(Some(&self.holder)) };
             let outcome = block(&wait, reason, deadline, Cancellable::No);
-            set_blocker(None);
+            // SAFETY: `None` lends nothing.
+            unsafe { set_awaited_lock(None) };
             match outcome {
                 Ok(HANDED_OVER) => break,
                 Ok(_) => woken = true,
@@ -122,6 +124,7 @@ impl RawMutex {
     /// Unlocks. With `fair`, a waiter gets the mutex before anyone else can take it.
     #[inline]
     pub(crate) fn release(&self, fair: bool) {
+        self.holder.store(0, Relaxed);
         // Release pairs with the Acquire of whoever locks next.
         if self.state.compare_exchange(HELD, 0, Release, Relaxed).is_err() {
             self.release_contended(fair);
