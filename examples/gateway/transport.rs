@@ -55,7 +55,10 @@ pub(crate) fn load_identity(certificate: &Path, key: &Path) -> Result<Arc<Server
     let chain = chain.context(format!("cannot read certificates from {certificate:?}"))?;
     let secret =
         PrivateKeyDer::from_pem_file(key).context(format!("cannot read a key from {key:?}"))?;
-    let config = ServerConfig::builder_with_provider(ring::default_provider().into())
+    // ring builds quickly but has no post-quantum key exchange. In production, use `aws_lc_rs`.
+    #[allow(deprecated, reason = "rustls deprecates ring for that lack")]
+    let provider = ring::default_provider();
+    let config = ServerConfig::builder_with_provider(provider.into())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(chain, secret);
