@@ -35,12 +35,12 @@ var workloads = map[string]func(n int) (time.Duration, string){
 	"blocked":    stall(nanosleep(syscall.Syscall)),
 	"rawblocked": stall(nanosleep(syscall.RawSyscall)),
 	"hog":        stall(spin),
-	"http":       plainHTTP, "nethttp": netHTTP,
+	"http":       plainHTTP, "gateway": gateway, "nethttp": netHTTP,
 }
 
 func main() {
-	if len(os.Args) != 4 || workloads[os.Args[1]] == nil {
-		log.Fatal("usage: go-peer WORKLOAD PROCS N")
+	if len(os.Args) < 4 || workloads[os.Args[1]] == nil {
+		log.Fatal("usage: go-peer WORKLOAD PROCS N [--backend ADDRESS]")
 	}
 	name, procs, n := os.Args[1], must(strconv.Atoi(os.Args[2])), must(strconv.Atoi(os.Args[3]))
 	runtime.GOMAXPROCS(procs)

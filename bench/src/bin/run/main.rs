@@ -20,7 +20,7 @@ use crate::options::Options;
 use crate::program::Program;
 use crate::report::Cell;
 use crate::server::Server;
-use crate::table::{Entrant, Load, ROWS, Row};
+use crate::table::{BACKEND, Entrant, Load, ROWS, Row};
 
 /// The slowest workload, `cpu` on one worker, takes 20 s at full scale and 200 s at the largest.
 const TIME_LIMIT: &str = "400s";
@@ -39,7 +39,9 @@ fn compare(options: &Options) -> Result<()> {
     let (plan, output) = (plan(options), program::output_directory()?);
     ensure!(!plan.is_empty(), "none of these peers can run these workloads");
     let entrants = || plan.iter().flat_map(|(_, entrants)| entrants);
-    for program in distinct(entrants().map(|entrant| entrant.program)) {
+    let backend =
+        plan.iter().any(|(row, _)| matches!(row.load, Load::Proxied { .. })).then_some(BACKEND);
+    for program in distinct(entrants().map(|entrant| entrant.program).chain(backend)) {
         program.build(&output)?;
     }
     if options.build_only {
@@ -73,7 +75,8 @@ fn compare(options: &Options) -> Result<()> {
 /// The rows and entrants that were asked for and whose tools are installed.
 fn plan(options: &Options) -> Vec<(&'static Row, Vec<Entrant>)> {
     let tools = |row: &Row, entrant: &Entrant| {
-        let load = matches!(row.load, Load::Wrk { .. }).then_some(("wrk", "the HTTP workloads"));
+        let load = matches!(row.load, Load::Wrk { .. } | Load::Proxied { .. })
+            .then_some(("wrk", "the HTTP workloads"));
         [(entrant.program.toolchain(), entrant.peer)].into_iter().chain(load)
     };
     let wanted = |row: &'static Row| {
@@ -115,7 +118,7 @@ fn run_row(
         for (entrant, cell) in entrants.iter().zip(&mut cells) {
             let (n, workload) = (size.min(entrant.largest_n), entrant.workload.unwrap_or(row.name));
             let command_line = entrant.program.command_line(output, workload, procs, n);
-            let run = run_once(row.load, entrant.program, &command_line, n);
+            let run = run_once(row.load, entrant.program, &command_line, n, output);
             let mut line = run
                 .as_ref()
                 .map_or_else(|error| json!({ "failed": format!("{error:#}") }), Value::clone);
@@ -129,16 +132,29 @@ fn run_row(
     Ok(cells)
 }
 
-fn run_once(load: Load, program: Program, command_line: &[OsString], n: u64) -> Result<Value> {
-    let under = |load: &dyn Fn(&Server, Duration) -> Result<Value>| {
-        let server = Server::start(command_line)?;
+fn run_once(
+    load: Load,
+    program: Program,
+    command_line: &[OsString],
+    n: u64,
+    output: &Path,
+) -> Result<Value> {
+    let under = |drive: &dyn Fn(&Server, Duration) -> Result<Value>| {
+        let server = match load {
+            Load::Proxied { .. } => {
+                Server::start_proxy(command_line, &BACKEND.command_line(output, "http", 1, n))?
+            }
+            _ => Server::start(command_line)?,
+        };
         // Java's compiler shares the server's CPU.
         let warm_up = if program == Program::Java { 4000 } else { 500 };
-        load(&server, Duration::from_millis(warm_up.min(n * 2)))?;
-        load(&server, Duration::from_millis(n))
+        drive(&server, Duration::from_millis(warm_up.min(n * 2)))?;
+        drive(&server, Duration::from_millis(n))
     };
     match load {
-        Load::Wrk { connections } => under(&|server, length| server.wrk(connections, length)),
+        Load::Wrk { connections } | Load::Proxied { connections } => {
+            under(&|server, length| server.wrk(connections, length))
+        }
         Load::Tail => under(&Server::tail),
         Load::Itself => {
             let mut command = Command::new("timeout");

@@ -17,6 +17,8 @@ pub enum Program {
     Rust(&'static str),
     /// A binary of this package that takes an address to listen on.
     Example(&'static str),
+    /// `examples/gateway`, built as its users build it, which keeps TLS out of this package.
+    Gateway,
 }
 
 /// Where everything is built: beside the runner.
@@ -35,7 +37,7 @@ impl Program {
         match self {
             Self::Go => "go",
             Self::Java => "javac",
-            Self::Rust(_) | Self::Example(_) => "cargo",
+            Self::Rust(_) | Self::Example(_) | Self::Gateway => "cargo",
         }
     }
 
@@ -58,6 +60,9 @@ impl Program {
             Self::Rust(name) | Self::Example(name) => {
                 command.args(["build", "--quiet", "--release", "--bin", name])
             }
+            Self::Gateway => command
+                .args(["build", "--quiet", "--release", "--example", "gateway"])
+                .args(["--manifest-path", "../Cargo.toml", "--target-dir", "../target"]),
         };
         ensure!(command.status().context("cannot start a build")?.success(), "{command:?} failed");
         Ok(())
@@ -78,6 +83,10 @@ impl Program {
             }
             Self::Rust(name) => vec![output.join(name).into()],
             Self::Example(name) => return vec![output.join(name).into(), "127.0.0.1:0".into()],
+            Self::Gateway => {
+                let gateway = Path::new(SOURCE).join("../target/release/examples/gateway");
+                return vec![gateway.into(), "--listen".into(), "127.0.0.1:0".into()];
+            }
         };
         line.extend([workload.into(), procs.to_string().into(), n.to_string().into()]);
         line

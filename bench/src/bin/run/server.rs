@@ -17,11 +17,14 @@ use serde_json::{Value, json};
 
 /// How long a server may keep a request waiting before the run fails.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// What a proxy asks of its clients.
+const TOKEN: &str = "benchmark";
 
 pub struct Server {
     child: Child,
     address: SocketAddr,
     load_cpu: CoreId,
+    backend: Option<Box<Server>>,
 }
 
 fn pinned(cpu: CoreId) -> Command {
@@ -30,14 +33,35 @@ fn pinned(cpu: CoreId) -> Command {
     command
 }
 
+/// The server's CPU and the load's.
+fn cpus() -> Result<[CoreId; 2]> {
+    let cpus = core_affinity::get_core_ids().unwrap_or_default();
+    cpus.first_chunk().copied().context("servers need two CPUs")
+}
+
 impl Server {
     pub fn start(command_line: &[OsString]) -> Result<Self> {
-        let cpus = core_affinity::get_core_ids().unwrap_or_default();
-        let &[server_cpu, load_cpu] = cpus.first_chunk().context("servers need two CPUs")?;
-        let mut child = pinned(server_cpu).args(command_line).stdout(Stdio::piped()).spawn()?;
+        let [server_cpu, load_cpu] = cpus()?;
+        Self::launch(pinned(server_cpu).args(command_line), load_cpu)
+    }
+
+    /// Starts a proxy, and a backend for it on the load's CPU.
+    pub fn start_proxy(command_line: &[OsString], backend: &[OsString]) -> Result<Self> {
+        let [server_cpu, load_cpu] = cpus()?;
+        let backend = Self::launch(pinned(load_cpu).args(backend), load_cpu)?;
+        let mut command = pinned(server_cpu);
+        command.args(command_line).arg("--backend").arg(backend.address.to_string());
+        let mut proxy = Self::launch(command.env("GATEWAY_TOKEN", TOKEN), load_cpu)?;
+        proxy.backend = Some(Box::new(backend));
+        Ok(proxy)
+    }
+
+    fn launch(command: &mut Command, load_cpu: CoreId) -> Result<Self> {
+        let mut child = command.stdout(Stdio::piped()).spawn()?;
         let mut line = String::new();
         let read = BufReader::new(child.stdout.as_mut().expect("piped")).read_line(&mut line);
-        let mut server = Self { child, address: greenlane_bench::LOOPBACK, load_cpu };
+        let mut server =
+            Self { child, address: greenlane_bench::LOOPBACK, load_cpu, backend: None };
         read?;
         let address = line.trim().strip_prefix("listening on http://");
         server.address = address.context("the server did not say where it listens")?.parse()?;
@@ -50,6 +74,7 @@ impl Server {
         let before = cpu_time(self.child.id());
         let output = pinned(self.load_cpu)
             .args(["wrk", "-t1", &format!("-c{connections}")])
+            .args(self.backend.as_ref().map(|_| format!("--header=Authorization: Bearer {TOKEN}")))
             .arg(format!("-d{seconds}s"))
             .arg(format!("--timeout={}s", PATIENCE.as_secs()))
             .arg(format!("http://{}/", self.address))

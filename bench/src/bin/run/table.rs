@@ -1,12 +1,14 @@
 //! What is compared. To add a comparison, add a row here and its definition to README.md.
 
-use self::Load::{Itself, Tail, Wrk};
+use self::Load::{Itself, Proxied, Tail, Wrk};
 use self::Size::{Exactly, PowerOfTen, Thousands};
 use crate::program::Program;
 
 pub const OURS: &str = "greenlane";
 /// The column for no runtime at all. It is shown, but is no peer.
 pub const FLOOR: &str = "floor";
+/// What stands behind a proxy.
+pub const BACKEND: Program = BARE.program;
 
 pub struct Row {
     pub name: &'static str,
@@ -30,7 +32,13 @@ pub enum Size {
 #[derive(Clone, Copy)]
 pub enum Load {
     Itself,
-    Wrk { connections: u32 },
+    Wrk {
+        connections: u32,
+    },
+    /// As `Wrk`, through the program to [`BACKEND`].
+    Proxied {
+        connections: u32,
+    },
     Tail,
 }
 
@@ -74,6 +82,7 @@ const JAVA: Entrant = Entrant::new("java", Program::Java);
 const TOKIO: Entrant = Entrant::new("tokio", Program::Rust("on_tokio"));
 const MAY: Entrant = Entrant::new("may", Program::Rust("on_may"));
 const BARE: Entrant = Entrant::new(FLOOR, Program::Rust("on_floor"));
+const GATEWAY: Entrant = Entrant::new(OURS, Program::Gateway);
 const COROSENSEI: Entrant = Entrant::new("corosensei", Program::Rust("on_corosensei"));
 /// may takes two mappings a task, and the default `vm.max_map_count` is 65,530.
 const FEW_MAY: Entrant = MAY.up_to(30_000);
@@ -156,6 +165,7 @@ pub const ROWS: &[Row] = &[
     http("http_example", 100, &[
         Entrant::new(OURS, Program::Example("http_example")), GO.running("nethttp"), BARE.running("http"),
     ]),
+    Row { load: Proxied { connections: 100 }, ..http("gateway", 100, &[GATEWAY, GO]) },
     Row { load: Tail, ..row("tail", Exactly(3000), ALL).on(&[1]).showing(&["p50_us", "p99_us"]) },
     allocator("alloc_small"),
     allocator("alloc_handoff"),
