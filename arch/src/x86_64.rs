@@ -12,6 +12,7 @@
 //! saves just those that are live. They jump rather than call, and are jumped back to: the CPU's
 //! return predictor stays balanced, and predicts right when both sides parked by the same path.
 
+use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
 use std::arch::{asm, naked_asm};
 use std::num::NonZeroUsize;
 
@@ -64,6 +65,15 @@ pub fn stack_pointer() -> StackPointer {
     // SAFETY: reads one register.
     unsafe { asm!("mov {}, rsp", out(reg) pointer, options(nomem, nostack, preserves_flags)) };
     pointer
+}
+
+/// Starts to bring `bytes` from `address` on into the cache. Any address will do.
+#[inline]
+pub fn prefetch(address: *const u8, bytes: usize) {
+    for offset in (0..bytes).step_by(64) {
+        // SAFETY: a prefetch never faults, and every x86_64 has SSE.
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(address.wrapping_add(offset).cast()) };
+    }
 }
 
 /// Lays out a context that will run `entry(message, data)` on the stack that ends at `top`.

@@ -17,6 +17,8 @@ const POLL_PERIOD: Nanos = 200_000;
 const OVERDUE: Nanos = 200_000;
 /// The most taken from the global queue on catching up: what can go ahead of a full queue.
 const CATCH_UP: usize = CAPACITY / 2;
+/// The bytes of frames that a task which waits for I/O returns through at once.
+const HOT_FRAMES: usize = 640;
 /// A lone searcher that keeps declining work naps this long. It still counts as searching, which
 /// saves the busy processor a system call for each wake.
 const NAP: Duration = Duration::from_micros(50);
@@ -31,6 +33,7 @@ pub(super) fn serve(worker: &Worker, processor: Box<Processor>) -> Option<Box<Pr
         urgent: Vec::new(),
         thief: Thief::default(),
         last_poll: 0,
+        batch_ends: 0,
         neighbour: 0,
     };
     let mut core = worker.enter();
@@ -75,6 +78,9 @@ struct Search<'w> {
     urgent: Vec<Runnable>,
     thief: Thief,
     last_poll: Nanos,
+    /// The count of switches by which the last batch of `ready` tasks may have run. Polling sooner would
+    /// only move events from the kernel's queue to ours, to go cold there.
+    batch_ends: u64,
     /// Whose timers the next upkeep checks.
     neighbour: usize,
 }
@@ -95,7 +101,11 @@ impl<'w> Search<'w> {
     fn upkeep(&mut self, mut core: Entered<'w, Core>) -> Entered<'w, Core> {
         let runtime = self.runtime;
         let now = runtime.clock.now();
+        let public = &core.held().public;
+        let batch_is_over =
+            public.pulse.switches.get() >= self.batch_ends || public.queue.len() <= 1;
         if now.saturating_sub(self.last_poll) > POLL_PERIOD
+            && batch_is_over
             && !runtime.idle.census().anyone_asleep()
         {
             core = self.poll(core, now);
@@ -116,7 +126,13 @@ impl<'w> Search<'w> {
     }
 
     fn queue_ready(&mut self, processor: &mut Processor) {
+        if self.ready.is_empty() {
+            return;
+        }
+        self.batch_ends = processor.public.pulse.switches.get() + self.ready.len() as u64;
         for task in self.ready.drain(..) {
+            // Each stack is a page of its own. Asked for together, their misses overlap.
+            greenlane_arch::prefetch(task.context.saved.get(), HOT_FRAMES);
             processor.push_last(task);
         }
     }
