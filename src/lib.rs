@@ -74,11 +74,9 @@ pub use greenlane_stack::{Continuation, continuation};
 pub use greenlane_sync::{cancel, chan, select, select_biased, sync, time};
 
 pub use crate::future::block_on;
-#[allow(unused_imports)]
-pub use crate::local::*;
+pub use crate::local::{AccessError, LocalKey, ScopedValue};
 pub use crate::runtime::{Handle, Runtime, run};
-#[allow(unused_imports)]
-pub use crate::scope::*;
+pub use crate::scope::{Scope, ScopedJoinHandle, TryScope, scope, try_scope, try_scope_with_limit};
 pub use crate::task::{JoinHandle, sleep, spawn};
 
 /// Recursion deeper than any one stack.
@@ -100,3 +98,18 @@ pub mod stack {
 #[cfg(feature = "global-allocator")]
 #[global_allocator]
 static ALLOCATOR: Alloc = Alloc;
+
+/// The examples in the manual are tests too.
+#[cfg(doctest)]
+mod manual {
+    macro_rules! pages {
+        ($($page:ident: $path:literal,)*) => { $(#[doc = include_str!($path)] mod $page {})* };
+    }
+    pages! {
+        readme: "../README.md",
+        diagnostics: "../docs/diagnostics.md",
+        idioms: "../docs/idioms.md",
+        io: "../docs/io.md",
+        stacks: "../docs/stacks.md",
+    }
+}

@@ -74,3 +74,25 @@ fn a_task_that_joins_itself_panics_instead_of_hanging() {
         assert!(outcome.recv().unwrap());
     });
 }
+
+#[test]
+fn a_task_that_abandons_an_unwinding_continuation_frees_its_shared_lane() {
+    // The lane is left with `panicking()` set, and must not go back to this process's pool.
+    alone(|| {
+        on(crate::one_shared_lane(), || {
+            let mate = spawn(task::park);
+            yield_now();
+            let abandon = || {
+                let mut unwinding = greenlane::Continuation::<(), (), ()>::new(|suspender, ()| {
+                    let _suspends = OnDrop(|| _ = suspender.suspend(()));
+                    panic::resume_unwind(Box::new(()))
+                });
+                _ = unwinding.resume(());
+                std::mem::forget(unwinding);
+            };
+            spawn(abandon).join().unwrap();
+            mate.task().unpark();
+            mate.join().unwrap();
+        });
+    });
+}

@@ -122,10 +122,10 @@ impl<'r> Monitor<'r> {
     fn lie_dormant(&self, until: Nanos) -> bool {
         let runtime = self.runtime;
         runtime.monitor.dormant.store(true, SeqCst);
+        let all_asleep = runtime.idle.census().sleepers() >= runtime.procs();
+        // After the census: a task that ended before its worker fell asleep is then counted out.
         let is_over = runtime.is_closing() && runtime.task_count() == 0;
-        let is_idle = runtime.idle.census().sleepers() >= runtime.procs()
-            && !runtime.workers.has_surplus()
-            && !is_over;
+        let is_idle = all_asleep && !runtime.workers.has_surplus() && !is_over;
         match until {
             _ if !is_idle => {}
             NEVER => thread::park(),

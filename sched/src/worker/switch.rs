@@ -13,6 +13,7 @@ use greenlane_arch::{StackPointer, ThreadPointer};
 use super::{Core, Worker, dispatch};
 use crate::biased::Entered;
 use crate::current;
+use crate::lanes::Lane;
 use crate::park::Reason;
 use crate::task::{Header, Runnable};
 use crate::time::{NEVER, Nanos};
@@ -159,7 +160,9 @@ impl Worker {
             context.lane().filter(|_| context.private_thread().is_none()).map(|it| &**it);
         let own_thread = holds.map(|lane| lane.thread);
         // SAFETY: the caller runs on this lane.
-        if holds.is_some_and(|lane| unsafe { lane.should_keep(|| self.runtime.clock.now()) }) {
+        let should_keep = |lane: &Lane| unsafe { lane.should_keep(|| self.runtime.clock.now()) };
+        // A task can finish while `panicking()`, by abandoning a continuation that was unwinding.
+        if exit != Exit::Finish && holds.is_some_and(should_keep) {
             self.keep_lane(core);
             holds = None;
         }
