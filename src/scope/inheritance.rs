@@ -1,6 +1,8 @@
 //! What a task passes on to another that works on its behalf.
 
-use crate::cancel::{self, Token};
+use greenlane_sync::raw;
+
+use crate::cancel::Token;
 use crate::local::Bindings;
 
 /// The cancellation and the scoped values that were in force at some point.
@@ -11,10 +13,11 @@ pub(crate) struct Inheritance {
 
 impl Inheritance {
     pub(crate) fn current() -> Self {
-        Self { token: cancel::current(), bindings: Bindings::current() }
+        Self { token: raw::heritage(), bindings: Bindings::current() }
     }
 
+    /// The caller has entered no cancellation scope of its own.
     pub(crate) fn run<T>(self, f: impl FnOnce() -> T) -> T {
-        self.token.run(|| self.bindings.run(f))
+        raw::inherit(self.token, || self.bindings.run(f))
     }
 }

@@ -53,6 +53,21 @@ fn a_child_takes_the_cancellation_of_the_place_that_spawns_it() {
 }
 
 #[test]
+fn a_child_that_is_cancelled_before_its_first_wait_sees_it() {
+    everywhere(|| {
+        let (token, gate) = (Token::new(), WaitGroup::new());
+        gate.add(1);
+        let cause = scope(|s| {
+            let child = token.run(|| s.spawn(|| (gate.wait(), forever()).1));
+            token.cancel();
+            gate.done();
+            child.join().unwrap()
+        });
+        assert_eq!(cause, Cancelled::Requested);
+    });
+}
+
+#[test]
 fn cancelling_a_tree_of_ten_thousand_ends_every_task_and_leaks_nothing() {
     static INHERITED: ScopedValue<Arc<()>> = ScopedValue::new();
 

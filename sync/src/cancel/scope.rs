@@ -24,6 +24,11 @@ struct Scopes {
     /// Stands for the task's own cancellation among the parents of the tokens from `current`.
     task_token: Option<Token>,
     task_cancelled: bool,
+    /// What `heritage` last gave, until a scope is entered or left.
+    heritage: Option<Token>,
+    /// The token given to `inherit`, until the first wait that it must be able to end.
+    unwatched: Option<Token>,
+    watch: Option<Watch>,
 }
 
 #[derive(Clone, Default)]
@@ -36,6 +41,23 @@ struct Scope {
 }
 
 impl Scopes {
+    /// Returns the scope's number, and a token to drop after unlocking.
+    fn enter(&mut self, scope: Scope) -> (u64, Option<Token>) {
+        self.next_number += 1;
+        // Most tasks enter one scope, and there may be a million of them.
+        if self.entered.capacity() == 0 {
+            self.entered.reserve_exact(1);
+        }
+        self.entered.push((self.next_number, scope));
+        (self.next_number, self.heritage.take())
+    }
+
+    /// Returns what to drop after unlocking.
+    fn leave(&mut self, number: u64) -> (Option<Scope>, Option<Token>) {
+        let position = self.entered.iter().rposition(|(entered, _)| *entered == number);
+        (position.map(|position| self.entered.remove(position).1), self.heritage.take())
+    }
+
     fn innermost(&self) -> &Scope {
         const OUTERMOST: &Scope = &Scope { token: None, deadline: None, shielded: false };
         self.entered.last().map_or(OUTERMOST, |(_, scope)| scope)
@@ -76,26 +98,14 @@ impl Entered {
             }
             Restriction::Shield => scope = Scope { shielded: true, ..Scope::default() },
         }
-        let mut scopes = context.lock();
-        let number = scopes.next_number;
-        scopes.next_number += 1;
-        // Most tasks enter one scope, and there may be a million of them.
-        if scopes.entered.capacity() == 0 {
-            scopes.entered.reserve_exact(1);
-        }
-        scopes.entered.push((number, scope));
-        drop(scopes);
+        let (number, _stale) = context.lock().enter(scope);
         Self { task, number, _watch: watch }
     }
 }
 
 impl Drop for Entered {
     fn drop(&mut self) {
-        let mut scopes = self.task.extension::<Context>().0.lock();
-        let position = scopes.entered.iter().rposition(|(number, _)| *number == self.number);
-        let left = position.map(|position| scopes.entered.remove(position));
-        drop(scopes);
-        drop(left);
+        let _left = self.task.extension::<Context>().0.lock().leave(self.number);
     }
 }
 
@@ -112,7 +122,13 @@ pub(crate) fn bound(deadline: Option<Instant>) -> Result<Option<Instant>, Cancel
 impl Context {
     #[inline(never)]
     fn bound(&self, deadline: Option<Instant>) -> Result<Option<Instant>, Cancelled> {
-        let scopes = self.0.lock();
+        let mut scopes = self.0.lock();
+        if let Some(token) = scopes.unwatched.take() {
+            drop(scopes);
+            let watch = token.watch(&with_current(Task::waker));
+            scopes = self.0.lock();
+            scopes.watch = Some(watch);
+        }
         let scope = scopes.innermost();
         if let Some(cause) = scope.token.as_ref().and_then(Token::recorded_cause) {
             return Err(cause);
@@ -161,6 +177,45 @@ pub fn current() -> Token {
             token.cancel();
         }
         token
+    })
+}
+
+/// As [`current`](crate::cancel::current), but one token serves every call in the same scope, so
+/// nobody may cancel it.
+pub fn heritage() -> Token {
+    with_current(|task| {
+        let context = &task.extension::<Context>().0;
+        let kept = context.lock().heritage.clone();
+        kept.unwrap_or_else(|| {
+            let token = current();
+            context.lock().heritage = Some(token.clone());
+            token
+        })
+    })
+}
+
+/// As [`Token::run`], for a task that is in no scope. It registers with the token only if it waits.
+pub fn inherit<T>(token: Token, f: impl FnOnce() -> T) -> T {
+    struct Leave<'a>(&'a Context, u64);
+    impl Drop for Leave<'_> {
+        fn drop(&mut self) {
+            let mut scopes = self.0.0.lock();
+            let left = (scopes.leave(self.1), scopes.unwatched.take(), scopes.watch.take());
+            drop(scopes);
+            drop(left);
+        }
+    }
+    with_current(|task| {
+        let context = task.extension::<Context>();
+        let scope =
+            Scope { token: Some(token.clone()), deadline: token.deadline(), shielded: false };
+        let mut scopes = context.0.lock();
+        let (number, stale) = scopes.enter(scope);
+        scopes.unwatched = Some(token);
+        drop(scopes);
+        drop(stale);
+        let _leave = Leave(context, number);
+        f()
     })
 }
 
