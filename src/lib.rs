@@ -70,7 +70,7 @@ pub use greenlane_alloc::Alloc;
 #[doc(inline)]
 pub use greenlane_sched::blocking;
 pub use greenlane_sched::{Pinning, yield_now};
-pub use greenlane_stack::{Continuation, continuation};
+pub use greenlane_stack::Continuation;
 pub use greenlane_sync::{cancel, chan, select, select_biased, sync, time};
 
 pub use crate::future::block_on;
@@ -78,6 +78,23 @@ pub use crate::local::{AccessError, LocalKey, ScopedValue};
 pub use crate::runtime::{Handle, Runtime, run};
 pub use crate::scope::{Scope, ScopedJoinHandle, TryScope, scope, try_scope, try_scope_with_limit};
 pub use crate::task::{JoinHandle, sleep, spawn};
+
+/// One-shot coroutines, for tasks and plain threads alike.
+///
+/// A [`Continuation`] runs a closure on a stack of its own. The closure can suspend itself at any depth,
+/// and values pass both ways. No scheduler is involved: it runs only inside `resume`.
+///
+/// ```
+/// use greenlane::continuation::{Continuation, Step};
+///
+/// let mut doubler = Continuation::new(|suspender, first: u32| suspender.suspend(first * 2));
+/// assert_eq!(doubler.resume(3), Step::Suspended(6));
+/// assert_eq!(doubler.resume(4), Step::Finished(Some(4)));
+/// ```
+pub mod continuation {
+    pub use greenlane_stack::StackError;
+    pub use greenlane_stack::continuation::{Continuation, Step, Suspender};
+}
 
 /// Recursion deeper than any one stack.
 ///

@@ -79,9 +79,7 @@ impl<T> Biased<T> {
             Visit { biased, _turn: turn }
         };
         let visits: Vec<_> = all.into_iter().map(announce).collect();
-        while !heavy_fence() {
-            yield_thread();
-        }
+        heavy_fence();
         for visit in &visits {
             while visit.biased.entered.load(Acquire) {
                 yield_thread();

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use greenlane_arch::StackPointer;
 
-use crate::current::{self, SLOT};
+use crate::current;
 #[cfg(feature = "tracing")]
 use crate::diagnostics::spans::SetAside;
 use crate::task::Header;
@@ -97,14 +97,20 @@ impl Call<'_> {
         let worker = self.worker;
         // SAFETY: this is the running task.
         let context = &unsafe { self.task.as_ref() }.context;
-        let lock = &context.lane().expect("a running task has a lane").lock;
+        let lane = context.lane().expect("a running task has a lane");
+        let (lock, is_lent) = (&lane.lock, self.keeps_lane && !context.copying);
         worker.in_blocking.store(true, Relaxed);
         if self.releases_lane {
             lock.unlock(crate::schedule::from_outside);
+        } else if is_lent {
+            worker.kept_lane.offer(lane);
         }
-        SLOT.with(|slot| slot.task.set(Some(self.task)));
+        current::set_task(Some(self.task));
         (self.closure)();
-        SLOT.with(|slot| slot.task.set(None));
+        current::set_task(None);
+        if is_lent && !worker.kept_lane.take(lane) {
+            (self.releases_lane, self.keeps_lane) = (true, false);
+        }
         worker.in_blocking.store(false, Relaxed);
 
         let mut core = worker.enter();

@@ -50,12 +50,19 @@ pub(crate) fn resume(worker: &Worker, task: NonNull<Header>) {
 /// As [`resume`], for a task whose turn goes on. A lane-mate may have used the slot meanwhile.
 #[inline]
 pub(crate) fn resume_after_call(worker: &Worker, task: NonNull<Header>) {
-    SLOT.with(|slot| {
-        slot.task.set(Some(task));
-        slot.worker.set(Some(worker.into()));
-    });
+    set_task(Some(task));
+    SLOT.with(|slot| slot.worker.set(Some(worker.into())));
     // SAFETY: the lane runs on this worker until it next resumes, when this is done again.
     unsafe { worker.heap.install() };
+}
+
+/// Records which task, if any, runs under this identity.
+#[inline]
+pub(crate) fn set_task(task: Option<NonNull<Header>>) {
+    SLOT.with(|slot| slot.task.set(task));
+    // SAFETY: the task is about to run, so its record is alive.
+    let id = task.map_or(0, |task| unsafe { task.as_ref() }.id.as_u64());
+    greenlane_stack::continuation::set_tenant(id);
 }
 
 /// The worker under the current task. The reference is good until the next switch.

@@ -58,6 +58,7 @@ pub(crate) struct Pulse {
     pub(crate) millis: AtomicU32,
     pub(crate) spawned: Counter,
     pub(crate) finished: Counter,
+    pub(crate) gone: Counter,
     pub(crate) steals: Counter,
     /// Times that a task here had to spin for a lock held on another processor.
     pub(crate) collisions: Counter,

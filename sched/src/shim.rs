@@ -31,6 +31,9 @@ mod real {
 
     static HAS_MEMBARRIER: AtomicBool = AtomicBool::new(false);
 
+    /// Complete once no thread can be relying on `membarrier`.
+    static WITHDRAWN: Once = Once::new();
+
     fn membarrier(command: libc::c_int) -> bool {
         // SAFETY: the call takes no pointers.
         unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
@@ -42,6 +45,9 @@ mod real {
         ONCE.call_once(|| {
             let granted = membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
             HAS_MEMBARRIER.store(granted, Relaxed);
+            if !granted {
+                WITHDRAWN.call_once(|| ());
+            }
         });
     }
 
@@ -51,11 +57,17 @@ mod real {
         if HAS_MEMBARRIER.load(Relaxed) { compiler_fence(SeqCst) } else { fence(SeqCst) }
     }
 
-    /// Runs a fence on every CPU that is running this process. False if the kernel refused, as it
-    /// does when short of memory.
-    pub(crate) fn heavy_fence() -> bool {
+    /// Runs a fence on every CPU that is running this process.
+    pub(crate) fn heavy_fence() {
         fence(SeqCst);
-        !HAS_MEMBARRIER.load(Relaxed) || membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED)
+        if !WITHDRAWN.is_completed() && !membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED) {
+            // A seccomp filter has come since, or memory is short. Light fences become real ones, and
+            // the pause is a million times what a store needs to leave its CPU.
+            WITHDRAWN.call_once(|| {
+                HAS_MEMBARRIER.store(false, SeqCst);
+                std::thread::sleep(Duration::from_millis(20));
+            });
+        }
     }
 
     /// A word that a thread can sleep on.
@@ -123,9 +135,8 @@ mod model {
         fence(SeqCst);
     }
 
-    pub(crate) fn heavy_fence() -> bool {
+    pub(crate) fn heavy_fence() {
         fence(SeqCst);
-        true
     }
 
     #[derive(Default)]

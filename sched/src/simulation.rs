@@ -57,7 +57,7 @@ impl Simulation {
     /// In place of the monitor: waits until the runtime has been closed and drained, or abandoned.
     pub(crate) fn supervise(&self, runtime: &Runtime) {
         self.supervisor.get_or_init(thread::current);
-        while !(runtime.is_closing() && runtime.task_count() == 0) {
+        while !runtime.is_over() {
             if self.abandoned.load(SeqCst) {
                 // The tasks that are left point to it, and can still be woken.
                 return mem::forget(runtime.share());

@@ -34,6 +34,22 @@ use crate::{Stack, StackError, StackSize};
 /// A closure up to this size waits on its own stack, in the top page. A larger one is boxed.
 const INLINE_CLOSURE: usize = 1024;
 
+thread_local! {
+    static TENANT: Cell<u64> = const { Cell::new(0) };
+}
+
+/// Says which task now runs under this thread's identity, or with zero that none does. A continuation's
+/// frames may borrow its task's own state, so it runs for that task only.
+#[inline]
+pub fn set_tenant(task: u64) {
+    TENANT.with(|tenant| tenant.set(task));
+}
+
+#[inline]
+fn tenant() -> u64 {
+    TENANT.with(Cell::get)
+}
+
 /// What both sides of a continuation share, at the top of its stack.
 ///
 /// Each switch carries a pointer to a value, which the other side takes at once. A null pointer
@@ -84,8 +100,9 @@ pub enum Step<Yield, Return> {
 /// finishes with a `Return`. See the [module](self) for an example.
 ///
 /// Dropping a suspended continuation unwinds it, so that its destructors run. Its frames may hold
-/// thread-local addresses, so it cannot be sent to another task or thread. It may be leaked while
-/// suspended, so it cannot borrow:
+/// thread-local addresses, so it cannot be sent to another task or thread: one that finds it in a
+/// thread-local may not resume it, and leaks it on dropping it. It may be leaked while suspended, so
+/// it cannot borrow:
 ///
 /// ```compile_fail,E0373
 /// let local = 1;
@@ -94,6 +111,7 @@ pub enum Step<Yield, Return> {
 pub struct Continuation<Input = (), Yield = (), Return = ()> {
     /// `None` once the closure has finished.
     stack: Option<Stack>,
+    tenant: u64,
     values: PhantomData<*mut (Input, Yield, Return)>,
 }
 
@@ -138,7 +156,7 @@ impl<Input, Yield, Return> Continuation<Input, Yield, Return> {
         } else {
             Self::lay_out(&stack, Box::new(body));
         }
-        Self { stack: Some(stack), values: PhantomData }
+        Self { stack: Some(stack), tenant: tenant(), values: PhantomData }
     }
 
     /// Writes, from the top of an unused stack down: the header, `body`, and the first frame.
@@ -184,12 +202,13 @@ impl<Input, Yield, Return> Continuation<Input, Yield, Return> {
     /// first time, and from [`Suspender::suspend`] after that.
     ///
     /// # Panics
-    /// If the closure panics, or has already finished.
+    /// If the closure panics, has already finished, or was made by another task.
     // A call around the switch would have its return mispredicted.
     #[inline(always)]
     #[track_caller]
     pub fn resume(&mut self, input: Input) -> Step<Yield, Return> {
         let header = header_of(self.stack.as_ref().expect("the continuation has finished"));
+        assert!(self.tenant == tenant(), "the continuation belongs to another task");
         let mut input = ManuallyDrop::new(input);
         // SAFETY: the continuation has not finished, and `&mut self` shows that it is not running.
         if let Some(value) = unsafe { Self::run(&*header, (&raw mut input).cast()) } {
@@ -243,6 +262,9 @@ fn closure_below<Body>(header: *mut Header) -> *mut Body {
 impl<Input, Yield, Return> Drop for Continuation<Input, Yield, Return> {
     fn drop(&mut self) {
         let Some(stack) = &self.stack else { return };
+        if self.tenant != tenant() {
+            return std::mem::forget(self.stack.take());
+        }
         // SAFETY: the header is there until `finish`.
         let header = unsafe { &*header_of(stack) };
         // The stack must outlive its frames even if dropping one of their values panics.

@@ -1,11 +1,12 @@
 //! A panic ends only its own task.
 
-use std::panic;
+use std::sync::mpsc;
+use std::{panic, thread};
 
-use greenlane::{spawn, task, yield_now};
+use greenlane::{Continuation, spawn, task, yield_now};
 
 use crate::support::{alone, on, on_each_runtime, wait_until};
-use crate::{OnDrop, one_processor};
+use crate::{OnDrop, join_all, one_processor, one_shared_lane};
 
 #[test]
 fn a_panic_reaches_join_and_spares_the_other_tasks() {
@@ -75,24 +76,54 @@ fn a_task_that_joins_itself_panics_instead_of_hanging() {
     });
 }
 
+/// Leaves the thread's `panicking()` set for good.
+fn abandon_an_unwinding_continuation() {
+    let mut unwinding = Continuation::<(), (), ()>::new(|suspender, ()| {
+        let _suspends = OnDrop(|| _ = suspender.suspend(()));
+        panic::resume_unwind(Box::new(()))
+    });
+    _ = unwinding.resume(());
+    std::mem::forget(unwinding);
+}
+
 #[test]
-fn a_task_that_abandons_an_unwinding_continuation_frees_its_shared_lane() {
-    // The lane is left with `panicking()` set, and must not go back to this process's pool.
-    alone(|| {
-        on(crate::one_shared_lane(), || {
-            let mate = spawn(task::park);
-            yield_now();
-            let abandon = || {
-                let mut unwinding = greenlane::Continuation::<(), (), ()>::new(|suspender, ()| {
-                    let _suspends = OnDrop(|| _ = suspender.suspend(()));
-                    panic::resume_unwind(Box::new(()))
-                });
-                _ = unwinding.resume(());
-                std::mem::forget(unwinding);
-            };
-            spawn(abandon).join().unwrap();
+fn a_task_that_ends_while_panicking_frees_its_shared_lane() {
+    on(one_shared_lane(), || {
+        let mate = spawn(task::park);
+        yield_now();
+        spawn(abandon_an_unwinding_continuation).join().unwrap();
+        mate.task().unpark();
+        mate.join().unwrap();
+    });
+}
+
+#[test]
+fn no_task_inherits_a_private_lane_that_is_panicking() {
+    on(one_processor().private_lanes(1), || {
+        let tasks =
+            [spawn(|| (abandon_an_unwinding_continuation(), false).1), spawn(thread::panicking)];
+        yield_now();
+        assert_eq!(join_all(tasks), [false; 2]);
+        assert!(!spawn(thread::panicking).join().unwrap());
+    });
+}
+
+#[test]
+fn a_blocking_call_during_unwinding_may_wait_for_a_lane_mate() {
+    on(one_shared_lane().on_stall(|_| ()), || {
+        let (sender, receiver) = mpsc::channel();
+        let mate = spawn(move || (task::park(), sender.send(())));
+        yield_now();
+        let mut receiver = Some(receiver);
+        let waits = OnDrop(move || {
             mate.task().unpark();
-            mate.join().unwrap();
+            let receiver = receiver.take().unwrap();
+            greenlane::blocking(move || receiver.recv()).unwrap();
         });
+        let unwinder = spawn(move || {
+            let _waits = waits;
+            panic::resume_unwind(Box::new(()))
+        });
+        assert!(unwinder.join().unwrap_err().is_panic());
     });
 }

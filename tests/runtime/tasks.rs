@@ -190,3 +190,34 @@ fn the_limit_on_private_lanes_is_exact() {
         }
     });
 }
+
+#[test]
+fn the_waker_of_a_join_handle_may_park() {
+    struct Napper(greenlane::chan::Sender<()>);
+    impl std::task::Wake for Napper {
+        fn wake(self: Arc<Self>) {
+            spawn(|| sleep(MILLISECOND)).join().unwrap();
+            self.0.send(()).unwrap();
+        }
+    }
+    on(one_processor().max_threads(1), || {
+        let ((sender, woken), mut handle) = (greenlane::chan::bounded(0), spawn(|| 3));
+        let waker = Arc::new(Napper(sender)).into();
+        let mut context = std::task::Context::from_waker(&waker);
+        assert!(std::pin::Pin::new(&mut handle).poll(&mut context).is_pending());
+        woken.recv().unwrap();
+        assert_eq!(handle.join().unwrap(), 3);
+    });
+}
+
+#[test]
+fn a_continuation_left_in_a_thread_local_does_not_run_for_another_task() {
+    thread_local! {
+        static LEFT: std::cell::Cell<Option<greenlane::Continuation>> = const { std::cell::Cell::new(None) };
+    }
+    on(crate::one_shared_lane().max_threads(1), || {
+        spawn(|| LEFT.set(Some(greenlane::Continuation::new(|_, ()| ())))).join().unwrap();
+        let error = spawn(|| LEFT.take().unwrap().resume(())).join().unwrap_err();
+        assert_eq!(error.panic_message(), Some("the continuation belongs to another task"));
+    });
+}

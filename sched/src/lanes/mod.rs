@@ -6,7 +6,9 @@ mod pool;
 use std::alloc::{Layout, handle_alloc_error};
 use std::cell::Cell;
 use std::io;
-use std::ptr::NonNull;
+use std::ptr::{self, NonNull};
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -36,6 +38,37 @@ enum Unwinding {
     Unhindered,
     KeepingMatesWaiting { since: Nanos },
     LetGo,
+}
+
+/// The shared lane that a task has kept while it unwinds inside `blocking`. The task cannot watch the
+/// clock there, so it leaves the lock with whoever takes it first: itself on returning, or the monitor.
+#[derive(Default)]
+pub(crate) struct KeptLane(AtomicPtr<Lane>);
+
+impl KeptLane {
+    /// `Release`, paired with the `Acquire` in `take`, passes on what the lock guards.
+    pub(crate) fn offer(&self, lane: &Lane) {
+        self.0.store(ptr::from_ref(lane).cast_mut(), Release);
+    }
+
+    /// True if the caller now holds the lock of `lane`.
+    pub(crate) fn take(&self, lane: &Lane) -> bool {
+        self.0
+            .compare_exchange(ptr::from_ref(lane).cast_mut(), ptr::null_mut(), Acquire, Relaxed)
+            .is_ok()
+    }
+
+    pub(crate) fn is_on_offer(&self) -> bool {
+        !self.0.load(Relaxed).is_null()
+    }
+
+    /// Lets the lane-mates run, if `lane` is on offer.
+    pub(crate) fn let_go(&self, lane: &Lane) {
+        if self.take(lane) {
+            lane.unwinding.set(Unwinding::LetGo);
+            lane.lock.unlock(crate::schedule::from_outside);
+        }
+    }
 }
 
 #[repr(align(64))]
@@ -101,6 +134,23 @@ impl Lane {
             unchanged => unchanged,
         });
         !matches!(self.unwinding.get(), LetGo)
+    }
+
+    /// For a task that ends while `panicking()`, as it does if it abandons a continuation that was
+    /// unwinding. The flag may never come down, so the lane is kept from every pool.
+    ///
+    /// # Safety
+    /// The caller runs on this lane.
+    #[cold]
+    pub(crate) unsafe fn spoil(self: &Arc<Self>) {
+        self.unwinding.set(Unwinding::LetGo);
+        std::mem::forget(self.clone());
+    }
+
+    /// Call only on a private lane that nothing runs on.
+    #[inline]
+    fn is_spoiled(&self) -> bool {
+        matches!(self.unwinding.get(), Unwinding::LetGo)
     }
 
     /// Puts the frames of a copying task on the run stack, after freezing those of the last one to run

@@ -103,18 +103,18 @@ impl LanePool {
 
     #[inline]
     pub(crate) fn give_back(&self, lane: Arc<Lane>, spares: &SpareLanes) {
-        lock(spares).push(lane);
+        if lane.is_spoiled() {
+            self.private_made.fetch_sub(1, Relaxed);
+        } else {
+            lock(spares).push(lane);
+        }
         self.reconsider();
     }
 
     /// Locks a shared lane for a starting task. `None` means that all are busy: try again soon.
-    pub(crate) fn take_shared(
-        &self,
-        batch: &mut Batch,
-        procs: usize,
-    ) -> io::Result<Option<Arc<Lane>>> {
+    pub(crate) fn take_shared(&self, batch: &mut Batch, procs: usize) -> Option<Arc<Lane>> {
         if let Some(lane) = batch.extend(None) {
-            return Ok(Some(lane));
+            return Some(lane);
         }
         let mut shared = lock(&self.shared);
         let count = shared.lanes.len();
@@ -126,14 +126,15 @@ impl LanePool {
             Some(lane) => lane,
             // Each processor holds one lane at most, so if many more are held, they are stuck.
             None if count > 2 * procs || shared.has_been_crowded() => {
-                shared.lanes.push(Lane::new(Kind::Shared)?);
+                // With no thread to make one from, the task waits for one that exists.
+                shared.lanes.push(Lane::new(Kind::Shared).ok()?);
                 shared.next = shared.lanes.len() - 1;
                 shared.lock_next().expect("nobody else knows the new lane")
             }
-            None => return Ok(None),
+            None => return None,
         };
         *batch = Batch { lane: Some(lane.clone()), left: BATCH - 1 };
-        Ok(Some(lane))
+        Some(lane)
     }
 
     pub(crate) fn shared(&self) -> Vec<Arc<Lane>> {

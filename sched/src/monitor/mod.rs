@@ -86,7 +86,7 @@ impl<'r> Monitor<'r> {
         let (stalls, cold) = (Stalls::new(runtime), Cold::new(runtime));
         let mut monitor =
             Self { runtime, sightings: Vec::new(), stalls, cold, tick: TICK, next_tidy: NEVER };
-        while !(runtime.is_closing() && runtime.task_count() == 0) {
+        while !runtime.is_over() {
             monitor.step();
         }
     }
@@ -97,7 +97,7 @@ impl<'r> Monitor<'r> {
         self.tick = TICK.min(self.tick * 2);
         self.sightings.resize(runtime.processor_count(), Sighting::default());
         let mut is_active = false;
-        for public in runtime.processors() {
+        for public in runtime.processors().take(self.sightings.len()) {
             is_active |= self.watch(public, now);
         }
         let next_report = self.stalls.review(runtime, now);
@@ -124,7 +124,7 @@ impl<'r> Monitor<'r> {
         runtime.monitor.dormant.store(true, SeqCst);
         let all_asleep = runtime.idle.census().sleepers() >= runtime.procs();
         // After the census: a task that ended before its worker fell asleep is then counted out.
-        let is_over = runtime.is_closing() && runtime.task_count() == 0;
+        let is_over = runtime.is_over();
         let is_idle = all_asleep && !runtime.workers.has_surplus() && !is_over;
         match until {
             _ if !is_idle => {}

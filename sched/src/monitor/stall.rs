@@ -107,7 +107,9 @@ impl Detached {
 
     /// The shared lane that the task keeps others from.
     fn held_lane(&self) -> Option<&Lane> {
-        let holds = self.task.header().context.copying || !self.worker.in_blocking.load(Relaxed);
+        let holds = self.task.header().context.copying
+            || !self.worker.in_blocking.load(Relaxed)
+            || self.worker.kept_lane.is_on_offer();
         self.lane.as_deref().filter(|lane| holds && lane.is_shared())
     }
 
@@ -122,6 +124,11 @@ impl Detached {
 
     fn report(&mut self, now: Nanos) -> Option<Stall> {
         let waiting_lane_mates = self.held_lane().map_or(0, |lane| lane.lock.waiting());
+        if let Some(lane) =
+            self.held_lane().filter(|_| waiting_lane_mates > 0 && now - self.since >= STUCK)
+        {
+            self.worker.kept_lane.let_go(lane);
+        }
         let is_announced = self.worker.in_blocking.load(Relaxed);
         let is_news = self.reports == 0
             && !is_announced

@@ -54,6 +54,7 @@ pub struct Runtime {
     /// The counts of tasks for callers that hold no processor.
     spawned_outside: CachePadded<AtomicU64>,
     finished_outside: AtomicU64,
+    gone_outside: AtomicU64,
     /// Every processor that there has ever been. The `Release` of the count publishes each.
     processors: Box<[OnceLock<Arc<Public>>]>,
     processor_count: AtomicUsize,
@@ -121,6 +122,7 @@ impl Runtime {
             delay: CachePadded::default(),
             spawned_outside: CachePadded::default(),
             finished_outside: AtomicU64::new(0),
+            gone_outside: AtomicU64::new(0),
             processors: (0..MOST_PROCS).map(|_| OnceLock::new()).collect(),
             processor_count: AtomicUsize::new(0),
             closing: AtomicBool::new(false),
@@ -147,7 +149,7 @@ impl Runtime {
         let no_thread = |cause: io::Error| {
             io::Error::new(cause.kind(), format!("cannot start the runtime's threads: {cause}"))
         };
-        self.workers.staff(self).map_err(no_thread)?;
+        self.workers.staff_and_wait(self).map_err(no_thread)?;
         let (runtime, (running, ended)) = (self.share(), mpsc::channel());
         let monitor = thread::Builder::new().name("greenlane-watch".into()).spawn(move || {
             let _running = running;
@@ -205,7 +207,7 @@ impl Runtime {
         as_thread(|| {
             let Some((monitor, ended)) = lock(&self.supervisor).take() else { return true };
             let _ = ended.recv_timeout(timeout);
-            let is_over = self.task_count() == 0;
+            let is_over = self.is_over();
             if is_over {
                 self.summon_supervisor();
                 monitor.join().expect("the monitor does not panic");

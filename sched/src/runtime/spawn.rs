@@ -1,10 +1,11 @@
 //! Spawning, and the count of live tasks.
 
 use std::io;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::Runtime;
-use crate::processor::Processor;
+use crate::processor::{Counter, Processor, Pulse};
 use crate::task::{self, Joinable, Options, Runnable};
 use crate::{current, schedule};
 
@@ -32,7 +33,7 @@ impl Runtime {
                 Ok(joinable)
             }
             Err(error) => {
-                self.count_out(None);
+                self.turn_away();
                 Err(error)
             }
         }
@@ -57,7 +58,7 @@ impl Runtime {
         let is_own = crate::with_runtime(|own| own.is_some_and(|own| std::ptr::eq(own, self)));
         let is_live = is_own && !current::worker().is_some_and(|worker| worker.core.is_entered());
         if self.is_closing() && !is_live {
-            self.count_out(None);
+            self.turn_away();
             return Err(io::Error::other("the runtime has been shut down"));
         }
         Ok(())
@@ -88,28 +89,53 @@ impl Runtime {
         }
     }
 
-    /// Counts a task out, on the caller's `processor` if it has one.
+    /// Undoes `admit`.
+    #[cold]
+    fn turn_away(&self) {
+        self.count_out(None);
+        self.count_gone(None);
+    }
+
+    /// Counts a task as finished, on the caller's `processor` if it has one.
     #[inline]
     pub(crate) fn count_out(&self, processor: Option<&Processor>) {
         match processor {
             Some(processor) => processor.public.pulse.finished.add(1),
-            None => {
-                self.finished_outside.fetch_add(1, SeqCst);
-                self.monitor.wake();
-            }
+            None => _ = self.finished_outside.fetch_add(1, SeqCst),
         }
         if let Some(admission) = &self.admission {
             admission.release();
         }
     }
 
+    /// Counts a finished task as having woken its joiner too. It then no longer needs the runtime.
+    #[inline]
+    pub(crate) fn count_gone(&self, processor: Option<&Processor>) {
+        match processor {
+            Some(processor) => processor.public.pulse.gone.add(1),
+            None => {
+                self.gone_outside.fetch_add(1, SeqCst);
+                self.monitor.wake();
+            }
+        }
+    }
+
+    /// Whether the runtime has been closed and its last task has gone.
+    pub(crate) fn is_over(&self) -> bool {
+        let gone = || self.total(|pulse| &pulse.gone, &self.gone_outside);
+        self.is_closing() && gone() == self.task_totals().0
+    }
+
+    fn total(&self, counter: fn(&Pulse) -> &Counter, outside: &AtomicU64) -> u64 {
+        self.processors().map(|public| counter(&public.pulse).get()).sum::<u64>()
+            + outside.load(SeqCst)
+    }
+
     /// How many tasks have been spawned, and how many of those have finished.
     pub(crate) fn task_totals(&self) -> (u64, u64) {
         // Ends first: each end that is seen brings its spawn into view, so none is missed.
-        let finished: u64 = self.processors().map(|public| public.pulse.finished.get()).sum();
-        let finished = finished + self.finished_outside.load(SeqCst);
-        let spawned: u64 = self.processors().map(|public| public.pulse.spawned.get()).sum();
-        (spawned + self.spawned_outside.load(SeqCst), finished)
+        let finished = self.total(|pulse| &pulse.finished, &self.finished_outside);
+        (self.total(|pulse| &pulse.spawned, &self.spawned_outside), finished)
     }
 
     /// How many tasks are alive. It may overcount while tasks come and go, but never undercounts.

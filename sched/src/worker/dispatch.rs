@@ -11,7 +11,7 @@ use greenlane_stack::Stack;
 use super::switch::Jump;
 use super::{Core, Worker, finish};
 use crate::biased::Entered;
-use crate::current::SLOT;
+use crate::current;
 use crate::lanes::{Kind, Lane};
 use crate::processor::Processor;
 use crate::runtime::Runtime;
@@ -156,7 +156,7 @@ impl Worker {
                 return Ok(Some(lane));
             }
         }
-        runtime.lanes.take_shared(&mut processor.batch, runtime.procs())
+        Ok(runtime.lanes.take_shared(&mut processor.batch, runtime.procs()))
     }
 
     /// Ends a task that cannot start. Its closure is dropped here, as if inside `blocking`.
@@ -170,12 +170,14 @@ impl Worker {
         let header = task.header();
         core.begin(task);
         drop(core);
-        SLOT.with(|slot| slot.task.set(Some(header)));
+        current::set_task(Some(header));
         // SAFETY: this is the task's runner, and it has not run.
         unsafe { Header::run(header, Some(cause)) };
-        SLOT.with(|slot| slot.task.set(None));
+        let joiner = self.announce(&mut self.enter());
+        joiner.into_iter().for_each(finish::wake);
+        current::set_task(None);
         let mut core = self.enter();
-        self.conclude(&mut core);
+        self.conclude(&core);
         core.current.take().expect("the task is current").retire();
         core.end(&self.runtime);
         core

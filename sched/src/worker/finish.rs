@@ -2,10 +2,12 @@
 
 use std::panic::{self, AssertUnwindSafe};
 use std::ptr::NonNull;
+use std::task::Waker;
 
 use greenlane_stack::Stack;
 
 use super::{Core, Exit, Worker};
+use crate::biased::Entered;
 use crate::current;
 use crate::lanes::Kind;
 use crate::task::{Header, Runnable, Task};
@@ -34,12 +36,30 @@ pub(super) unsafe extern "C" fn entry(message: *mut (), _: *mut ()) -> ! {
     }
 }
 
+pub(super) fn wake(joiner: Waker) {
+    // The panic hook has reported any panic, and there is nobody to pass it to.
+    std::mem::forget(panic::catch_unwind(AssertUnwindSafe(|| joiner.wake())));
+}
+
 impl Worker {
     /// Ends the current task. Returns only if another takes over its stack and lane.
     #[inline(never)]
     fn finish(&self) -> NonNull<Header> {
         let mut core = self.enter();
-        self.conclude(&mut core);
+        match self.announce(&mut core) {
+            None => self.move_on(core),
+            Some(waker) => {
+                drop(core);
+                wake(waker);
+                let worker = current::worker().expect("a task is running");
+                worker.move_on(worker.enter())
+            }
+        }
+    }
+
+    #[inline]
+    fn move_on(&self, mut core: Entered<'_, Core>) -> NonNull<Header> {
+        self.conclude(&core);
         let next = core.pick();
         let task = core.current.as_ref().expect("a task is running");
         let lane = task.context.lane().expect("a running task has a lane");
@@ -47,6 +67,11 @@ impl Worker {
             !task.context.copying && task.context.stack_size == self.runtime.stack_size
         };
         let lane_suits = match lane.kind {
+            _ if std::thread::panicking() => {
+                // SAFETY: the caller runs on this lane.
+                unsafe { lane.spoil() };
+                false
+            }
             Kind::Pooled => true,
             Kind::Extra => false,
             Kind::Shared => self.runtime.lanes.is_exhausted(),
@@ -88,9 +113,35 @@ impl Worker {
         header
     }
 
-    /// Takes the current task, which has run, out of the runtime's books, and wakes its joiner.
+    /// Lets the current task, which has run, be joined. A joiner that is no task is returned for the
+    /// caller to [`wake`] outside the core: that is anyone's code, and may park.
     #[inline(always)]
-    pub(super) fn conclude(&self, core: &mut Core) {
+    pub(super) fn announce(&self, core: &mut Core) -> Option<Waker> {
+        let runtime = &*self.runtime;
+        let task = core.current.as_ref().expect("a task is running");
+        runtime.count_out(core.processor.as_deref());
+        // SAFETY: this is the task's runner, and it has run.
+        let joiner = match Task::from_waker(unsafe { Header::finish(task.header()) }?) {
+            Ok(joiner) => joiner.rouse()?,
+            Err(waker) => return Some(waker),
+        };
+        match &mut core.processor {
+            Some(processor) if joiner.belongs_to(runtime) => {
+                // The joiner runs here next, so only a task that it displaces needs a worker.
+                let displaces = processor.queue.has_next();
+                processor.push_next(joiner);
+                if displaces {
+                    runtime.wake_worker();
+                }
+            }
+            _ => crate::schedule::from_outside(joiner),
+        }
+        None
+    }
+
+    /// Takes the current task, which will run no more code, out of the runtime's books.
+    #[inline(always)]
+    pub(super) fn conclude(&self, core: &Core) {
         let runtime = &*self.runtime;
         let task = core.current.as_ref().expect("a task is running");
         if let Some(home) = task.timer.home.take() {
@@ -100,28 +151,7 @@ impl Worker {
         if let Some(registration) = task.context.registration.take() {
             runtime.deregister(registration);
         }
-        runtime.count_out(core.processor.as_deref());
-
-        // SAFETY: this is the task's runner, and it has run.
-        match unsafe { Header::finish(task.header()) }.map(Task::from_waker) {
-            Some(Ok(joiner)) => match (joiner.rouse(), &mut core.processor) {
-                (Some(joiner), Some(processor)) if joiner.belongs_to(runtime) => {
-                    // The joiner runs here next, so only a task that it displaces needs a worker.
-                    let displaces = processor.public.queue.has_next();
-                    processor.push_next(joiner);
-                    if displaces {
-                        runtime.wake_worker();
-                    }
-                }
-                (Some(joiner), _) => crate::schedule::from_outside(joiner),
-                (None, _) => {}
-            },
-            // The panic hook has reported any panic, and there is nobody to pass it to.
-            Some(Err(waker)) => {
-                std::mem::forget(panic::catch_unwind(AssertUnwindSafe(|| waker.wake())))
-            }
-            None => {}
-        }
+        runtime.count_gone(core.processor.as_deref());
     }
 
     /// Takes back the stack and the lane of a finished task that is no longer on them.

@@ -25,6 +25,7 @@ pub(crate) use self::pool::WorkerPool;
 pub(crate) use self::switch::Exit;
 use self::switch::Outgoing;
 use crate::biased::{Biased, Entered};
+use crate::lanes::KeptLane;
 use crate::monitor::Probe;
 use crate::processor::{Counter, Processor};
 use crate::runtime::Runtime;
@@ -42,6 +43,7 @@ pub(crate) struct Worker {
     scheduler: Cell<StackPointer>,
     /// A hint for the monitor: the task has said that it may block.
     pub(crate) in_blocking: AtomicBool,
+    pub(crate) kept_lane: KeptLane,
     /// How often the worker has come back from a task to find its processor gone.
     pub(crate) returns: Counter,
     pub(crate) probe: Probe,
@@ -99,6 +101,7 @@ impl Worker {
             heap: HeapRef::of_this_thread(),
             scheduler: Cell::new(ptr::null_mut()),
             in_blocking: AtomicBool::new(false),
+            kept_lane: KeptLane::default(),
             returns: Counter::default(),
             probe: Probe::of_this_thread(),
         });

@@ -143,6 +143,15 @@ impl WorkerPool {
         Ok(roster.vacant.len())
     }
 
+    /// As `staff`, and fails if one of the new workers does.
+    pub(crate) fn staff_and_wait(&self, runtime: &Runtime) -> io::Result<()> {
+        self.staff(runtime)?;
+        while lock(&self.roster).starting > 0 {
+            thread::yield_now();
+        }
+        lock(&self.roster).failure.take().map_or(Ok(()), Err)
+    }
+
     pub(super) fn failed_to_start(&self, cause: io::Error) {
         let mut roster = lock(&self.roster);
         roster.starting -= 1;

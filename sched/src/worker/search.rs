@@ -94,7 +94,8 @@ impl<'w> Search<'w> {
             .global
             .edit(|tasks| self.urgent.extend(tasks.drain(..tasks.len().min(CATCH_UP))));
         self.urgent.append(&mut self.ready);
-        self.upkeep(core)
+        self.tend(core.held(), self.runtime.clock.now());
+        core
     }
 
     /// What a processor must do regularly however busy it is: timers, I/O and the global queue.
@@ -110,7 +111,12 @@ impl<'w> Search<'w> {
         {
             core = self.poll(core, now);
         }
-        let processor = core.held();
+        self.tend(core.held(), now);
+        core
+    }
+
+    fn tend(&mut self, processor: &mut Processor, now: Nanos) {
+        let runtime = self.runtime;
         processor.plan_upkeep(now);
         processor.public.timers.fire(now, &mut self.urgent);
         self.neighbour = (self.neighbour + 1) % runtime.processor_count();
@@ -122,7 +128,6 @@ impl<'w> Search<'w> {
         processor.exchange(&runtime.global, runtime.procs(), now);
         self.queue_ready(processor);
         processor.push_first(&mut self.urgent);
-        core
     }
 
     fn queue_ready(&mut self, processor: &mut Processor) {
