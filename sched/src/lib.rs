@@ -40,7 +40,7 @@ pub use diagnostics::{
 };
 pub use driver::{Driver, Polled, with_driver};
 pub use monitor::{Stall, StallCause};
-pub use park::{Reason, cooperate, park, set_blocker, yield_now};
+pub use park::{Reason, cooperate, park, yield_now};
 pub use runtime::{Admission, Config, Hibernation, Metrics, Pinning, Runtime, StallHandler};
 pub use simulation::{Progress, remind_virtually};
 pub use task::{JoinError, Joinable, Options, Task, TaskId, at_exit};

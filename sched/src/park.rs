@@ -1,14 +1,13 @@
 //! Giving up the CPU: park, yield, and the budget of operations that never have to wait.
 
 use std::fmt;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use crate::current::{self, BUDGET, SLOT};
 #[cfg(feature = "tracing")]
 use crate::diagnostics::spans::SetAside;
-use crate::task::{Header, TaskId};
+use crate::task::Header;
 
 macro_rules! reasons {
     ($($name:ident $text:literal,)*) => {
@@ -113,14 +112,4 @@ fn renew_budget() {
             false => worker.yield_if_overdue(core),
         }
     }
-}
-
-/// The extension that says who holds the lock that a task is waiting for; zero for nobody.
-#[derive(Default)]
-pub(crate) struct Blocker(pub(crate) AtomicU64);
-
-/// Records who holds the lock that the current task is about to park on, for dumps.
-pub fn set_blocker(holder: Option<TaskId>) {
-    let holder = holder.map_or(0, TaskId::as_u64);
-    current::with_current(|task| task.extension::<Blocker>().0.store(holder, Relaxed));
 }

@@ -65,11 +65,7 @@ impl Runtime {
     }
 
     fn stop(&self, timeout: Duration) -> bool {
-        self.0.0.close();
-        // Tasks spawned from now on start out cancelled.
-        if self.task_count() > 0 {
-            self.0.0.tasks().iter().for_each(greenlane_sync::raw::cancel_task);
-        }
+        self.cancel_all();
         self.0.0.wait_until_stopped(timeout)
     }
 }
