@@ -65,12 +65,13 @@ fn a_seed_replays_exactly_whatever_the_real_time_and_seeds_differ() {
 
 #[test]
 fn every_kind_of_timed_wait_takes_exactly_its_virtual_time() {
-    let waits: [fn(); 8] = [
+    let waits: [fn(); 9] = [
         || (0..3600).for_each(|_| sleep(HOUR / 3600)),
         || task::park_timeout(HOUR),
         || _ = chan::after(HOUR).recv(),
         || chan::tick(HOUR / 60).iter().take(60).for_each(drop),
         || _ = cancel::with_timeout(HOUR, || cancel::sleep(2 * HOUR)),
+        || _ = greenlane::block_on(chan::after(HOUR).recv_async()),
         || blocking(|| sleep(HOUR)),
         || _ = blocking(|| chan::never::<()>().recv_timeout(HOUR)),
         || blocking(|| spawn(|| sleep(HOUR)).join().unwrap()),

@@ -34,6 +34,9 @@ impl Reminder {
     ///
     /// Panics if the thread cannot be started.
     pub(super) fn new(after: Duration, waker: Waker) -> Option<Self> {
+        if greenlane_sched::remind_virtually(after, &waker) {
+            return None;
+        }
         let due = Instant::now().checked_add(after)?;
         let mut agenda = agenda();
         if !agenda.attended {
