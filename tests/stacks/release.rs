@@ -20,8 +20,9 @@ fn after_a_burst(builder: fn() -> Builder, count: usize, least_each: usize) {
             let peak = memory() - before;
             assert!(peak > count * least_each, "{peak}");
             burst.into_iter().for_each(Crowd::dismiss);
-            // Page tables alone are a ninth of what a fixed stack takes.
-            wait_until(|| memory() < before + peak / 20 + (1 << 20));
+            // Page tables alone are 520 B a fixed stack. The rest is for the processor's spare stacks
+            // and the allocator's pages that hold the survivors.
+            wait_until(|| memory() < before + count * 100 + (3 << 20));
             survivors.into_iter().for_each(Crowd::dismiss);
         },
     );
