@@ -44,5 +44,5 @@ pub use park::{Reason, cooperate, park, yield_now};
 pub use runtime::{Admission, Config, Hibernation, Metrics, Pinning, Runtime, StallHandler};
 pub use simulation::{Progress, remind_virtually};
 pub use task::{JoinError, Joinable, Options, Task, TaskId, at_exit};
-pub use time::{deadline_after, now};
+pub use time::{deadline_after, has_passed, now};
 pub use wait::{Wait, Waiter, Wakeup};

@@ -74,3 +74,9 @@ pub fn now() -> Instant {
 pub fn deadline_after(timeout: Duration) -> Option<Instant> {
     now().checked_add(timeout)
 }
+
+/// Whether `deadline` has come. `None` never does, and costs no look at the clock.
+#[inline]
+pub fn has_passed(deadline: Option<Instant>) -> bool {
+    deadline.is_some_and(|deadline| now() >= deadline)
+}

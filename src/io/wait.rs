@@ -6,7 +6,7 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use greenlane_netpoll::{Direction, Doorbell, Readiness, Source, Tick, Waiter, wait_on_thread};
-use greenlane_sched::{Reason, Task, cooperate, deadline_after, now, with_current};
+use greenlane_sched::{Reason, Task, cooperate, deadline_after, has_passed, now, with_current};
 use greenlane_sync::{cancel, raw};
 
 use crate::driver::with_poller;
@@ -165,8 +165,4 @@ pub(crate) fn nonzero(timeout: Duration) -> io::Result<Duration> {
 #[inline]
 pub(crate) fn would_block<T>(result: &io::Result<T>) -> bool {
     matches!(result, Err(error) if error.kind() == ErrorKind::WouldBlock)
-}
-
-fn has_passed(deadline: Option<Instant>) -> bool {
-    deadline.is_some_and(|deadline| now() >= deadline)
 }

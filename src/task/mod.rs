@@ -19,7 +19,7 @@ use std::fmt;
 use std::panic::Location;
 use std::time::{Duration, Instant};
 
-use greenlane_sched::{self as sched, Reason};
+use greenlane_sched::{self as sched, Reason, has_passed};
 pub use greenlane_sched::{JoinError, TaskId, yield_now};
 
 pub use self::builder::Builder;
@@ -67,10 +67,6 @@ pub fn sleep(duration: Duration) {
             return;
         }
     }
-}
-
-fn has_passed(deadline: Option<Instant>) -> bool {
-    deadline.is_some_and(|deadline| sched::now() >= deadline)
 }
 
 /// The current task. A plain thread gets one that stands for it.

@@ -24,7 +24,7 @@ const RETRY: u32 = 0;
 const HANDED_OVER: u32 = 1;
 
 /// Tries before parking, and the pauses before each. Long pauses let the holder's core keep the
-/// cache line for a burst of locks; tuned on the `mutex` benchmark.
+/// cache line for a burst of locks. Both are estimates: a few microseconds in all, near a park and a wake.
 const SPINS: u32 = if cfg!(loom) { 0 } else { 4 };
 const PAUSES: u32 = 64;
 

@@ -40,7 +40,7 @@ pub(crate) struct WaitList<P> {
     tail: u32,
     free: u32,
     len: u32,
-    /// Not a `Slab`: nodes are rewritten in place, and a slab's moves cost a tenth of a round trip.
+    /// Not a `Slab`: nodes are rewritten in place, where a slab would move them in and out.
     nodes: Vec<Node<P>>,
 }
 

@@ -15,7 +15,7 @@ use std::time::Duration;
 use crate::primitive::pause;
 
 /// Pauses between two tries. Moving the line to another core costs as much as ten operations, so
-/// it pays to let the holder run a burst of them; tuned on the `mpmc` benchmark.
+/// it pays to let the holder run a burst of them. This is an estimate: under a microsecond.
 const PAUSES: u32 = 32;
 /// Tries before the holder is taken to be descheduled: some ten microseconds.
 const SPINS: u32 = 16;

@@ -20,7 +20,8 @@ mod wake;
 
 use std::time::Instant;
 
-use greenlane_sched::{Reason, Wait, now, park};
+pub(crate) use greenlane_sched::has_passed;
+use greenlane_sched::{Reason, Wait, park};
 
 use crate::cancel::{self, Cancelled};
 pub(crate) use list::{Key, WaitList};
@@ -102,12 +103,6 @@ pub(crate) fn release_all(mut list: Guard<'_, WaitList<()>>) -> usize {
     let released = list.release_all(&mut wakes);
     drop(list);
     released
-}
-
-/// Whether `deadline` has come. `None` never does, and costs no look at the clock.
-#[inline]
-pub(crate) fn has_passed(deadline: Option<Instant>) -> bool {
-    deadline.is_some_and(|deadline| now() >= deadline)
 }
 
 /// The earlier of two deadlines, where `None` is never.

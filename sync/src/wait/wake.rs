@@ -61,7 +61,7 @@ impl Sleeper {
 /// Waits that have been won. Delivering or dropping this, after unlocking, lets their owners run.
 ///
 /// One task costs no allocation and runs next; several reach the scheduler in one batch. It is filled
-/// in place because returning wake-ups by value stalled the store buffer, at a fifth of a round trip.
+/// in place because returning wake-ups by value stalls the store buffer.
 #[derive(Default)]
 pub(crate) struct Wakes {
     latest: Option<Wakeup>,
