@@ -1,0 +1,167 @@
+//! No descriptors, threads or memory left, while a runtime starts and while it runs.
+
+use std::fs::File;
+use std::time::Duration;
+use std::{io, thread};
+
+use greenlane::net::{TcpListener, UnixStream};
+use greenlane::{Runtime, chan, task};
+
+use crate::nothing_is_lost;
+use crate::support::{alone, expect_success, isolated_with, on, threads, wait_until};
+use crate::system::{Limit, numbers_in};
+
+/// Opens files until no more can be.
+fn hoard() -> (Limit, Vec<File>) {
+    let limit = Limit::lower(libc::RLIMIT_NOFILE, 64);
+    (limit, std::iter::from_fn(|| File::open("/dev/null").ok()).collect())
+}
+
+fn descriptors_at_rest() -> usize {
+    wait_until(|| !threads().iter().any(|name| name.starts_with("greenlane")));
+    numbers_in("fd").len()
+}
+
+fn assert_names(error: impl ToString, cause: &str) {
+    let error = error.to_string();
+    assert!(error.contains(cause), "{error:?} does not mention {cause:?}");
+}
+
+#[test]
+fn a_runtime_short_of_descriptors_names_the_cause_and_keeps_none() {
+    alone(|| {
+        // The first runtime opens what the process keeps for good.
+        drop(Runtime::new().unwrap());
+        let before = descriptors_at_rest();
+        let (_limit, mut files) = hoard();
+        let mut spare = 0;
+        let runtime = loop {
+            match Runtime::builder().procs(2).build() {
+                Ok(runtime) => break runtime,
+                Err(error) => assert_names(error, "Too many open files"),
+            }
+            files.pop().unwrap();
+            spare += 1;
+        };
+        assert!(spare > 0);
+        assert_eq!(runtime.run(|| greenlane::spawn(|| 7).join().unwrap()), 7);
+        drop((runtime, files));
+        assert_eq!(descriptors_at_rest(), before);
+    });
+}
+
+#[test]
+fn with_no_descriptors_calls_fail_clearly_and_hand_off_and_timers_go_on() {
+    alone(|| {
+        on(Runtime::builder().procs(1), || {
+            let hoard = hoard();
+            assert_names(TcpListener::bind("127.0.0.1:0").unwrap_err(), "Too many open files");
+            assert_names(UnixStream::pair().unwrap_err(), "Too many open files");
+            assert_names(greenlane::io::pipe().unwrap_err(), "Too many open files");
+
+            // The monitor cannot open this thread's state in /proc, and must still find it asleep.
+            let (sender, receiver) = std::sync::mpsc::channel();
+            greenlane::spawn(move || {
+                greenlane::sleep(Duration::from_millis(1));
+                sender.send(7).unwrap();
+            });
+            assert_eq!(receiver.recv(), Ok(7));
+            drop(hoard);
+            UnixStream::pair().unwrap();
+        });
+    });
+}
+
+#[test]
+fn a_runtime_that_can_start_no_thread_names_the_cause_and_a_later_one_works() {
+    alone(|| {
+        let limit = Limit::no_threads();
+        assert_names(Runtime::new().unwrap_err(), "thread");
+        assert_names(task::Builder::new().spawn(|| ()).unwrap_err(), "thread");
+        drop(limit);
+        assert_eq!(greenlane::spawn(|| 7).join().unwrap(), 7);
+        nothing_is_lost();
+    });
+}
+
+#[test]
+fn with_no_threads_for_new_lanes_tasks_share_and_one_that_must_not_is_refused() {
+    alone(|| {
+        on(Runtime::builder().procs(1), || {
+            let _limit = Limit::no_threads();
+            assert!(thread::Builder::new().spawn(|| ()).is_err());
+            let (sender, receiver) = chan::bounded(0);
+            let send = |number| {
+                let sender = sender.clone();
+                greenlane::spawn(move || sender.send(number).unwrap())
+            };
+            let senders: Vec<_> = (0..500).map(send).collect();
+
+            let loner = || task::Builder::new().private_lane().spawn(task::park).unwrap();
+            let loners: Vec<_> = (0..50).map(|_| loner()).collect();
+            wait_until(|| loners.iter().any(|loner| loner.is_finished()));
+            loners.iter().for_each(|loner| loner.task().unpark());
+            let refusals: Vec<_> = loners.into_iter().filter_map(|it| it.join().err()).collect();
+            assert!(!refusals.is_empty());
+            refusals.into_iter().for_each(|error| assert_names(error, "thread"));
+
+            drop(sender);
+            let mut received: Vec<_> = receiver.iter().collect();
+            senders.into_iter().for_each(|sender| sender.join().unwrap());
+            received.sort_unstable();
+            assert_eq!(received, Vec::from_iter(0..500));
+        });
+    });
+}
+
+#[test]
+fn with_no_threads_a_task_waits_for_the_one_lane_to_come_free() {
+    alone(|| {
+        on(Runtime::builder().procs(2).private_lanes(0).shared_lanes(1), || {
+            // Waiting in the kernel for a task makes sure of a second worker.
+            let (sender, receiver) = std::sync::mpsc::channel();
+            greenlane::spawn(move || sender.send(()).unwrap());
+            receiver.recv().unwrap();
+
+            let _limit = Limit::no_threads();
+            let hold = |_| greenlane::spawn(|| thread::sleep(Duration::from_millis(30)));
+            let holders: Vec<_> = (0..4).map(hold).collect();
+            holders.into_iter().for_each(|holder| holder.join().unwrap());
+        });
+    });
+}
+
+/// Leaves the process `spare` bytes of address space to map.
+fn address_space(spare: usize) -> Limit {
+    let pages = std::fs::read_to_string("/proc/self/statm").unwrap();
+    let mapped = pages.split(' ').next().unwrap().parse::<usize>().unwrap() << 12;
+    Limit::lower(libc::RLIMIT_AS, mapped + spare)
+}
+
+#[test]
+fn at_every_shortage_of_address_space_a_start_fails_clearly_or_works() {
+    let start = || -> io::Result<u8> {
+        let runtime = Runtime::builder().procs(2).build()?;
+        let task = task::Builder::new().spawn_on(&runtime, || 7)?;
+        task.join().map_err(io::Error::other)
+    };
+    let test = || {
+        let mut failures = 0;
+        for spare in (1..200).map(|mebibytes| mebibytes << 20) {
+            let limit = address_space(spare);
+            let outcome = start();
+            drop(limit);
+            let Err(error) = outcome.map(|answer| assert_eq!(answer, 7)) else { break };
+            let error = error.to_string();
+            assert!(
+                ["memory", "thread", "RLIMIT_AS"].iter().any(|it| error.contains(it)),
+                "{error}"
+            );
+            failures += 1;
+        }
+        assert!((1..199).contains(&failures), "{failures} failures");
+        nothing_is_lost();
+    };
+    // glibc would reserve 64 MiB for each thread's arena.
+    isolated_with(|child| _ = child.env("MALLOC_ARENA_MAX", "1"), test).map(expect_success);
+}
