@@ -125,6 +125,7 @@ mod manual {
     pages! {
         readme: "../README.md",
         diagnostics: "../docs/diagnostics.md",
+        embedding: "../docs/embedding.md",
         idioms: "../docs/idioms.md",
         io: "../docs/io.md",
         stacks: "../docs/stacks.md",

@@ -49,7 +49,6 @@ reasons! {
     Barrier "barrier",
     Once "once",
     WaitGroup "wait group",
-    Pool "pool",
     Read "read",
     Write "write",
     Accept "accept",

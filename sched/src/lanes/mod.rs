@@ -81,13 +81,21 @@ pub(crate) struct Lane {
     occupant: Cell<Option<NonNull<Header>>>,
     unwinding: Cell<Unwinding>,
     run_stack: OnceLock<Stack>,
-    _identity: greenlane_lane::Lane,
+    identity: Option<greenlane_lane::Lane>,
 }
 
 // SAFETY: the cells are used only by the lock's holder, and the occupant is an unfinished task.
 unsafe impl Send for Lane {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Lane {}
+
+impl Drop for Lane {
+    fn drop(&mut self) {
+        if self.is_spoiled() {
+            std::mem::forget(self.identity.take());
+        }
+    }
+}
 
 impl Lane {
     /// Call under a real thread's own identity.
@@ -100,7 +108,7 @@ impl Lane {
             occupant: Cell::new(None),
             unwinding: Cell::new(Unwinding::Unhindered),
             run_stack: OnceLock::new(),
-            _identity: identity,
+            identity: Some(identity),
         }))
     }
 
@@ -136,18 +144,20 @@ impl Lane {
         !matches!(self.unwinding.get(), LetGo)
     }
 
-    /// For a task that ends while `panicking()`, as it does if it abandons a continuation that was
-    /// unwinding. The flag may never come down, so the lane is kept from every pool.
+    /// Notes that a task is ending on this lane, and returns whether the lane is spoiled: left with
+    /// `panicking()` set, as by a task that abandons an unwinding continuation. Unless the flag comes
+    /// down, such a lane returns to no pool.
     ///
     /// # Safety
     /// The caller runs on this lane.
-    #[cold]
-    pub(crate) unsafe fn spoil(self: &Arc<Self>) {
-        self.unwinding.set(Unwinding::LetGo);
-        std::mem::forget(self.clone());
+    #[inline]
+    pub(crate) unsafe fn note_end(&self) -> bool {
+        let is_spoiled = std::thread::panicking();
+        self.unwinding.set(if is_spoiled { Unwinding::LetGo } else { Unwinding::Unhindered });
+        is_spoiled
     }
 
-    /// Call only on a private lane that nothing runs on.
+    /// Call only while nothing runs on the lane.
     #[inline]
     fn is_spoiled(&self) -> bool {
         matches!(self.unwinding.get(), Unwinding::LetGo)

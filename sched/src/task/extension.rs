@@ -1,6 +1,6 @@
 //! Per-task state that most tasks never need, found by type: a list that only grows.
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::ptr;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
@@ -12,6 +12,8 @@ pub(super) struct Extensions {
 }
 
 struct Node {
+    /// The type of `value`, so that passing over a node takes no virtual call.
+    kind: TypeId,
     value: Box<dyn Any + Send + Sync>,
     rest: Extensions,
 }
@@ -26,13 +28,17 @@ impl Extensions {
     #[inline]
     pub(super) fn get<T: 'static>(&self) -> Option<&T> {
         let mut nodes = std::iter::successors(self.first(), |node| node.rest.first());
-        nodes.find_map(|node| node.value.downcast_ref())
+        nodes.find(|node| node.kind == TypeId::of::<T>())?.value.downcast_ref()
     }
 
     /// Adds `value` unless another thread adds one of its type first, and returns the one that stays.
     #[cold]
     pub(super) fn insert<T: Send + Sync + 'static>(&self, value: T) -> &T {
-        let new = Box::into_raw(Box::new(Node { value: Box::new(value), rest: Self::default() }));
+        let new = Box::into_raw(Box::new(Node {
+            kind: TypeId::of::<T>(),
+            value: Box::new(value),
+            rest: Self::default(),
+        }));
         let mut list = self;
         while let Err(node) = list.first.compare_exchange(ptr::null_mut(), new, AcqRel, Acquire) {
             // SAFETY: a published node lives as long as the list.

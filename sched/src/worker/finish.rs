@@ -67,11 +67,8 @@ impl Worker {
             !task.context.copying && task.context.stack_size == self.runtime.stack_size
         };
         let lane_suits = match lane.kind {
-            _ if std::thread::panicking() => {
-                // SAFETY: the caller runs on this lane.
-                unsafe { lane.spoil() };
-                false
-            }
+            // SAFETY: the caller runs on this lane.
+            _ if unsafe { lane.note_end() } => false,
             Kind::Pooled => true,
             Kind::Extra => false,
             Kind::Shared => self.runtime.lanes.is_exhausted(),

@@ -71,8 +71,9 @@ impl Placement {
     pub(super) fn go_home(&self, processor: u16) {
         let home = self.home(processor);
         // SAFETY: `sched_getcpu` has no preconditions.
+        let is_away = || unsafe { libc::sched_getcpu() } as usize != home.id;
         if self.homing.load(Relaxed)
-            && unsafe { libc::sched_getcpu() } as usize != home.id
+            && is_away()
             && let Some(mask) = Mask::of_this_thread().filter(|mask| mask.contains(home))
         {
             core_affinity::set_for_current(home);
