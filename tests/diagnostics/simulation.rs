@@ -158,7 +158,9 @@ fn a_panic_is_reported_with_its_seed() {
 fn tasks_that_are_left_are_cancelled_and_those_that_ignore_it_fail_the_test() {
     within_deadline(|| {
         impatient(0).run(|| drop(spawn(|| while cancel::sleep(HOUR).is_ok() {})));
-        let forever = || (0..).for_each(|_: u64| sleep(Duration::from_millis(1)));
+        let forever = || loop {
+            sleep(Duration::from_millis(1));
+        };
         for straggler in [task::park as fn(), forever] {
             let failure = impatient(0).try_run(move || drop(spawn(straggler))).unwrap_err();
             assert!(matches!(failure.cause, Cause::TasksLeft), "{failure}");

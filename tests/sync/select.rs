@@ -115,7 +115,7 @@ fn the_macro_takes_crossbeams_syntax() {
     let message = String::from("moved only if chosen");
     let kept = select_biased! {
         default() => unreachable!(),
-        recv(Some(&chan::after(Duration::ZERO)).unwrap(),) -> _ => { message }
+        recv([chan::after(Duration::ZERO)].first().unwrap(),) -> _ => { message }
         send(&&sender, message,) -> _ => unreachable!(),
     };
     assert_eq!(select! { send(sender, kept) -> sent => sent }, Ok(()));
