@@ -1,0 +1,50 @@
+//! What the process holds while no runtime is alive.
+
+use std::fs;
+
+use crate::{heap, support};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Footprint {
+    descriptors: usize,
+    resident: usize,
+    /// Task records and segments.
+    allocated: usize,
+    /// Everything else on the heap.
+    blocks: usize,
+}
+
+impl Footprint {
+    /// Waits for what must be given back in full: threads and stacks.
+    pub(crate) fn at_rest() -> Self {
+        support::wait_until(|| {
+            !support::threads().iter().any(|name| name.starts_with("greenlane"))
+        });
+        assert_eq!(greenlane_stack::stats().in_use, 0, "stacks leaked");
+        while greenlane_stack::trim() | greenlane_alloc::release_idle() {}
+        let pages = fs::read_to_string("/proc/self/statm").unwrap();
+        Self {
+            descriptors: fs::read_dir("/proc/self/fd").unwrap().count(),
+            resident: pages.split(' ').nth(1).unwrap().parse::<usize>().unwrap() << 12,
+            allocated: greenlane_alloc::stats().used_bytes,
+            blocks: heap::blocks().unsigned_abs(),
+        }
+    }
+}
+
+/// Lanes and `malloc`'s arenas are kept for reuse, so memory climbs at first with the largest program
+/// so far. It is flat if the second half of the run comes back to near the most that the first held.
+pub(crate) fn assert_flat(footprints: &[Footprint]) {
+    let (early, late) = footprints.split_at(footprints.len().div_ceil(2));
+    let check = |name: &str, slack: usize, measure: fn(&Footprint) -> usize| {
+        let before = early.iter().map(measure).max().unwrap();
+        let after = late.iter().map(measure).min().unwrap();
+        println!("{name}: at most {before} in the first half, at least {after} in the second");
+        assert!(after <= before + slack, "{name} grew: {footprints:#?}");
+    };
+    check("descriptors", 0, |it| it.descriptors);
+    check("resident bytes", 16 << 20, |it| it.resident);
+    check("allocated bytes", 1 << 20, |it| it.allocated);
+    // Each lane keeps a few thread-local values, and a program may use some 300 lanes.
+    check("heap blocks", 1000, |it| it.blocks);
+}
