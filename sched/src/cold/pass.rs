@@ -196,7 +196,7 @@ pub(crate) unsafe fn frozen_frames(task: &Header) -> Option<(usize, &Segment)> {
     }
 }
 
-/// Called in the worker's own context before it resumes a fixed task whose `detour` was set.
+/// Called in the worker's own context before it resumes a task whose `detour` was set.
 pub(crate) fn warm(task: &Runnable) {
     let chill = &task.context.chill;
     let stage = chill.stage.load(Relaxed);

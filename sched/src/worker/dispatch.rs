@@ -1,11 +1,12 @@
 //! Getting a task ready to be switched to: its lane locked, its frames in place, and for a task that
 //! is starting, a stack and a lane to start on.
 
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{io, iter, ptr};
 
-use greenlane_arch::ThreadPointer;
+use greenlane_arch::{RED_ZONE, STACK_ALIGN, StackPointer, ThreadPointer};
 use greenlane_stack::Stack;
 
 use super::switch::Jump;
@@ -22,7 +23,8 @@ use crate::task::{Header, Runnable};
 const STACK_REFILL: usize = 32;
 
 /// Readies `task` from another task, which `holds` a shared lane that it is about to give up. Returns
-/// the identity to run it under, or `None` if it needs [`Worker::dispatch`].
+/// the identity to run it under, or `None` if it needs [`Worker::dispatch`]. Then switch to
+/// [`Worker::way_in`].
 #[inline(always)]
 pub(super) fn prepare_directly(
     processor: &mut Processor,
@@ -63,7 +65,7 @@ fn start_from_caches(
 #[inline]
 fn bind(task: &Runnable, lane: Arc<Lane>, top: *mut u8) -> ThreadPointer {
     let (context, thread) = (&task.context, lane.thread);
-    context.detour.set(context.copying);
+    context.detour.set(false);
     // SAFETY: the stack is this task's alone, and the caller holds its `Runnable`.
     unsafe {
         context.saved.set(greenlane_arch::prepare(top, finish::entry, ptr::null_mut()));
@@ -72,7 +74,38 @@ fn bind(task: &Runnable, lane: Arc<Lane>, top: *mut u8) -> ThreadPointer {
     thread
 }
 
+/// Puts the current task's frames on its lane's run stack, and resumes it.
+///
+/// # Safety
+/// This is the entry of the context that `way_in` prepared, and `message` is its worker.
+unsafe extern "C" fn relay(message: *mut (), _: *mut ()) -> ! {
+    // SAFETY: the sender left the core entered, with a started copying task current and its lane
+    // locked. This runs under that lane's identity, and on none of its stacks.
+    unsafe {
+        let worker = &*message.cast::<Worker>();
+        let core = ManuallyDrop::new(worker.core.assume_entered());
+        let task = core.current.as_ref().expect("the sender made the task current");
+        worker.heap.install();
+        let lane = task.context.lane().expect("a started task has a lane");
+        lane.move_in(task).expect("a started task is never refused");
+        greenlane_arch::switch(&mut ptr::null_mut(), task.context.saved.get(), message);
+    }
+    unreachable!("a relay is never resumed")
+}
+
 impl Worker {
+    /// The context to switch to, from another task, to run `task`. The frames of a copying task may
+    /// belong where the caller's are, so they are moved from the free part of the worker's own stack.
+    #[inline(always)]
+    pub(super) fn way_in(&self, task: &Runnable) -> StackPointer {
+        if !task.context.copying {
+            return task.context.saved.get();
+        }
+        let top = self.scheduler.get().map_addr(|used| (used - RED_ZONE) & !(STACK_ALIGN - 1));
+        // SAFETY: the worker's own context is suspended above `top` while a task runs.
+        unsafe { greenlane_arch::prepare(top, relay, ptr::null_mut()) }
+    }
+
     /// Runs `task` from the worker's own context, and returns when the tasks that follow it run out.
     pub(crate) fn dispatch<'w>(
         &'w self,
@@ -197,7 +230,8 @@ fn resume(task: Runnable) -> Option<(Runnable, ThreadPointer)> {
     if context.copying {
         // SAFETY: the lane is locked, and this is the worker's own stack.
         unsafe { lane.move_in(&task) }.expect("a started task is never refused");
-    } else if context.detour.take() {
+    }
+    if context.detour.take() {
         crate::cold::warm(&task);
     }
     Some((task, lane.thread))

@@ -175,7 +175,7 @@ impl Worker {
         if let (Some(next), Some(processor)) = (next, &mut core.processor) {
             match dispatch::prepare_directly(processor, &self.runtime, &next, holds) {
                 Some(next_thread) => {
-                    (to, thread) = (next.context.saved.get(), next_thread);
+                    (to, thread) = (self.way_in(&next), next_thread);
                     processor.public.pulse.switches.add(1);
                     core.current = Some(next);
                 }

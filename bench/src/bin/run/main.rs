@@ -1,5 +1,6 @@
 //! Builds the programs, runs them in turn and prints a table of medians.
 
+mod chart;
 mod options;
 mod program;
 mod report;
@@ -16,6 +17,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
+use crate::chart::Chart;
 use crate::options::Options;
 use crate::program::Program;
 use crate::report::Cell;
@@ -52,6 +54,7 @@ fn compare(options: &Options) -> Result<()> {
     let log_path = output.join("results.jsonl");
     let mut log = File::create(&log_path).with_context(|| log_path.display().to_string())?;
     let (mut failures, mut any_reduced) = (0, false);
+    let mut chart = Chart::default();
     report::print_heading(&columns);
     for (row, entrants) in &plan {
         // A server has one CPU, whatever is asked.
@@ -59,6 +62,7 @@ fn compare(options: &Options) -> Result<()> {
         for &procs in if overridden { &options.procs[..] } else { row.procs } {
             let cells = run_row(row, entrants, procs, options, &output, &mut log)?;
             report::print_row(&columns, row, procs, &cells);
+            chart.add(row, procs, &cells);
             failures +=
                 cells.iter().flat_map(|cell| &cell.runs).filter(|run| run.is_none()).count();
             any_reduced |= cells.iter().any(|cell| cell.reduced);
@@ -67,7 +71,9 @@ fn compare(options: &Options) -> Result<()> {
     if any_reduced {
         println!("\n† Run with a smaller N than the others.");
     }
-    eprintln!("Every run is in {}", log_path.display());
+    let chart_path = output.join("ratios.svg");
+    std::fs::write(&chart_path, chart.to_string())?;
+    eprintln!("Every run is in {}, and a chart in {}", log_path.display(), chart_path.display());
     ensure!(failures == 0, "{failures} of the runs failed");
     Ok(())
 }

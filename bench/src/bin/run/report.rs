@@ -28,6 +28,17 @@ impl Cell {
     }
 }
 
+/// The best peer's median over greenlane's, and that peer.
+pub fn ratio(cells: &[Cell], metric: &str) -> Option<(f64, &'static str)> {
+    let ours = cells.iter().find(|cell| cell.peer == OURS)?.median(metric)?;
+    let (best, peer) = cells
+        .iter()
+        .filter(|cell| ![OURS, FLOOR].contains(&cell.peer))
+        .filter_map(|cell| Some((cell.median(metric)?, cell.peer)))
+        .min_by(|left, right| left.0.total_cmp(&right.0))?;
+    (ours > 0.0).then_some((best / ours, peer))
+}
+
 pub fn print_heading(columns: &[&str]) {
     println!("| workload | procs | metric | {} | best peer ÷ {OURS} |", columns.join(" | "));
     println!("|---|--:|---|{}---|", "--:|".repeat(columns.len()));
@@ -38,15 +49,8 @@ pub fn print_row(columns: &[&str], row: &Row, procs: usize, cells: &[Cell]) {
     for metric in row.metrics {
         let shown =
             columns.iter().map(|&peer| cell(peer).map_or("-".into(), |cell| cell.show(metric)));
-        let best = cells
-            .iter()
-            .filter(|cell| ![OURS, FLOOR].contains(&cell.peer))
-            .filter_map(|cell| Some((cell.median(metric)?, cell.peer)))
-            .min_by(|left, right| left.0.total_cmp(&right.0));
-        let ratio = match (cell(OURS).and_then(|ours| ours.median(metric)), best) {
-            (Some(ours), Some((best, peer))) if ours > 0.0 => format!("{:.2}x {peer}", best / ours),
-            _ => "-".into(),
-        };
+        let ratio =
+            ratio(cells, metric).map_or("-".into(), |(by, peer)| format!("{by:.2}x {peer}"));
         let shown = shown.collect::<Vec<_>>().join(" | ");
         println!("| {} | {procs} | {metric} | {shown} | {ratio} |", row.name);
     }
