@@ -193,10 +193,10 @@ impl Runtime {
         Ok(())
     }
 
-    /// Refuses new tasks from outside, and asks every task to stop. The threads end with the last task.
+    /// Refuses new tasks from outside, and makes `cancel_requested` true in every task. The caller
+    /// notifies those that are parked. The threads end with the last task.
     pub fn close(&self) {
         if !self.closing.swap(true, SeqCst) {
-            self.listed_tasks().for_each(|task| task.notify());
             self.summon_supervisor();
         }
     }

@@ -63,10 +63,6 @@ impl Runtime {
         let key_plus_one = u32::try_from(key + 1).ok().and_then(NonZeroU32::new);
         let key_plus_one = key_plus_one.expect("four billion tasks do not fit in memory");
         task.context.registration.set(Some(Registration { key_plus_one, processor: public.index }));
-        // `close` notifies the tasks that it finds listed; the lock orders this one with that.
-        if self.is_closing() {
-            task.task().notify();
-        }
     }
 
     pub(crate) fn deregister(&self, Registration { key_plus_one, processor }: Registration) {
