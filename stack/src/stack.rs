@@ -108,7 +108,9 @@ impl Stack {
             if own.contains(&end) {
                 return Some(end..own.end);
             }
-            let top = Slot::containing(end).expect("a task parked on a foreign stack").top();
+            // From a stack that other code made the way back is unknown, so all of this one is live.
+            let Some(slot) = Slot::containing(end) else { return Some(own.clone()) };
+            let top = slot.top();
             // SAFETY: the context got to that stack from this one, so it is chained, and entered.
             next = Some(unsafe { (*Link::below(pointer(top))).parent }.addr());
             Some(end..top)

@@ -170,3 +170,15 @@ fn a_full_backtrace_and_a_name_lookup_fit_on_every_kind_of_stack() {
         assert!(last.contains("greenlane_arch") && last.contains("begin"), "{backtrace}");
     }
 }
+
+#[test]
+fn a_task_may_stay_parked_on_a_stack_that_other_code_made() {
+    let runtime = Runtime::builder().procs(1).build().unwrap();
+    let nap = || (greenlane::sleep(Duration::from_millis(1500)), 7).1;
+    let sleeper = runtime.spawn(move || stacker::grow(1 << 20, nap));
+    support::within_deadline(|| {
+        support::wait_until(|| runtime.metrics().switches > 0);
+        assert!(runtime.dump().task_count() == 1 || sleeper.is_finished());
+        assert_eq!(sleeper.join().unwrap(), 7);
+    });
+}

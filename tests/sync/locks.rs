@@ -158,3 +158,13 @@ fn a_condvar_wakes_in_order_and_wastes_nothing_on_a_waiter_that_left() {
         others.into_iter().for_each(|other| other.join().unwrap());
     });
 }
+
+#[test]
+fn blocking_does_not_enter_a_reentrant_mutex_that_its_task_holds() {
+    crate::support::on_each_runtime(|| {
+        let mutex = greenlane::sync::ReentrantMutex::new(());
+        let _held = mutex.lock();
+        assert!(mutex.try_lock().is_some());
+        assert!(greenlane::blocking(|| mutex.try_lock().is_none()));
+    });
+}

@@ -96,7 +96,8 @@ impl Token {
         token
     }
 
-    /// Cancels this token and its descendants, and wakes whoever waits under them.
+    /// Cancels this token and its descendants, and wakes whoever waits under them. Of two calls that
+    /// race, one may return while the other is still cancelling descendants.
     pub fn cancel(&self) {
         // Dropped last: whoever wakes finds the whole tree cancelled.
         let mut wakes = Wakes::default();

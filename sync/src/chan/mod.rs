@@ -16,6 +16,9 @@
 //! last sender or last receiver is dropped; messages that were sent can still be received. Either end
 //! can also be awaited from any executor: see [`Sender::send_async`] and [`Receiver::recv_async`].
 //!
+//! A `send` arm of a select computes its message after it is chosen. A receiver that it was matched with
+//! waits for that, even in `try_recv` or past a deadline, so compute a slow message beforehand.
+//!
 //! # Cancellation
 //!
 //! To a [cancelled](crate::cancel) caller, an operation that would wait fails as if the channel had

@@ -20,7 +20,8 @@ pub type MutexGuard<'a, T> = lock_api::MutexGuard<'a, RawMutex, T>;
 pub type MappedMutexGuard<'a, T> = lock_api::MappedMutexGuard<'a, RawMutex, T>;
 
 /// A lock that the task which holds it may take again, as `parking_lot::ReentrantMutex`. It tells
-/// tasks apart even when they share a lane.
+/// tasks apart even when they share a lane. Code inside `blocking` is another thread, so it cannot
+/// enter a lock that its task holds.
 pub type ReentrantMutex<T> = lock_api::ReentrantMutex<RawMutex, RawTaskId, T>;
 /// Holds a [`ReentrantMutex`] until dropped.
 pub type ReentrantMutexGuard<'a, T> = lock_api::ReentrantMutexGuard<'a, RawMutex, RawTaskId, T>;
@@ -29,13 +30,19 @@ pub type ReentrantMutexGuard<'a, T> = lock_api::ReentrantMutexGuard<'a, RawMutex
 #[derive(Debug)]
 pub struct RawTaskId(());
 
-// SAFETY: no two live tasks or threads have the same id.
+// SAFETY: no two live tasks or threads have the same id: only a thread's has the top bit set.
 unsafe impl lock_api::GetThreadId for RawTaskId {
     const INIT: Self = Self(());
 
     #[inline]
     fn nonzero_thread_id(&self) -> NonZeroUsize {
-        NonZeroUsize::new(current_id().as_u64() as usize).expect("a task's id is never 0")
+        // Inside `blocking`, a lane-mate may be using a guard that the task left in a thread-local.
+        thread_local!(static THREAD: u8 = const { 0 });
+        let id = match greenlane_sched::in_task() {
+            true => current_id().as_u64() as usize,
+            false => THREAD.with(|thread| std::ptr::from_ref(thread).addr()) | 1 << 63,
+        };
+        NonZeroUsize::new(id).expect("an id is never 0")
     }
 }
 
