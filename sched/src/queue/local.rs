@@ -12,6 +12,8 @@
 //! Invariant: `reserved <= head <= tail <= reserved + CAPACITY`, modulo 2^16. `reserved < head` only
 //! while one thief is copying. Only the owner writes slots.
 //!
+//! The queue of a runtime's only processor has no thieves, and uses plain loads and stores.
+//!
 //! Adding work is a `SeqCst` read-modify-write and looking for it a `SeqCst` load, as `Idle` needs.
 //! They also publish the slots; a thief's closing `Release` lets the owner reuse them.
 
@@ -83,6 +85,8 @@ struct Ring<T> {
     /// The last item that `rotate` added is not yet fit to be taken. The `Release` that clears this
     /// pairs with a thief's `Acquire`.
     unsettled: AtomicBool,
+    /// No other thread changes the queue. Whoever clears this waits out the owner's operation.
+    alone: AtomicBool,
     slots: [AtomicPtr<()>; CAPACITY],
     items: PhantomData<fn(T) -> T>,
 }
@@ -97,7 +101,33 @@ impl<T: Pointer> Ring<T> {
     #[inline]
     fn update(&self, change: impl Fn(Positions) -> Option<Positions>) -> Option<Positions> {
         let change = |word| change(Positions::unpack(word)).map(Positions::pack);
+        if self.alone.load(Relaxed) {
+            let before = self.positions.load(Relaxed);
+            self.positions.store(change(before)?, Relaxed);
+            return Some(Positions::unpack(before));
+        }
         self.positions.fetch_update(AcqRel, Acquire, change).ok().map(Positions::unpack)
+    }
+
+    /// Moves from `now` to `after`, unless a thief has come in between.
+    #[inline]
+    fn try_move(&self, now: Positions, after: Positions) -> bool {
+        if self.alone.load(Relaxed) {
+            self.positions.store(after.pack(), Relaxed);
+            return true;
+        }
+        self.positions.compare_exchange(now.pack(), after.pack(), SeqCst, Relaxed).is_ok()
+    }
+
+    /// Publishes `count` slots at the back.
+    #[inline]
+    fn advance_tail(&self, count: u16) {
+        let step = u64::from(count) << TAIL_SHIFT;
+        if self.alone.load(Relaxed) {
+            self.positions.store(self.positions.load(Relaxed).wrapping_add(step), Relaxed);
+        } else {
+            self.positions.fetch_add(step, SeqCst);
+        }
     }
 
     #[inline]
@@ -115,8 +145,15 @@ impl<T: Pointer> Ring<T> {
 
     #[inline]
     fn swap_next(&self, new: *mut ()) -> Option<T> {
+        let old = if self.alone.load(Relaxed) {
+            let old = self.next.load(Relaxed);
+            self.next.store(new, Relaxed);
+            old
+        } else {
+            self.next.swap(new, SeqCst)
+        };
         // SAFETY: the swap makes this the only holder of the old pointer.
-        NonNull::new(self.next.swap(new, SeqCst)).map(|raw| unsafe { T::from_raw(raw) })
+        NonNull::new(old).map(|raw| unsafe { T::from_raw(raw) })
     }
 
     #[inline]
@@ -137,6 +174,7 @@ impl<T: Pointer> LocalQueue<T> {
             positions: AtomicU64::new(0),
             next: AtomicPtr::new(ptr::null_mut()),
             unsettled: AtomicBool::new(false),
+            alone: AtomicBool::new(false),
             slots: std::array::from_fn(|_| AtomicPtr::new(ptr::null_mut())),
             items: PhantomData,
         });
@@ -162,7 +200,7 @@ impl<T: Pointer> LocalQueue<T> {
             return Err(item);
         }
         self.0.slot(now.tail).store(item.into_raw().as_ptr(), Relaxed);
-        self.0.positions.fetch_add(1 << TAIL_SHIFT, SeqCst);
+        self.0.advance_tail(1);
         Ok(())
     }
 
@@ -175,10 +213,10 @@ impl<T: Pointer> LocalQueue<T> {
         let head = now.head.wrapping_sub(1);
         self.0.slot(head).store(item.into_raw().as_ptr(), Relaxed);
         let after = Positions { reserved: head, head, ..now };
-        match self.0.positions.compare_exchange(now.pack(), after.pack(), SeqCst, Relaxed) {
-            Ok(_) => Ok(()),
+        match self.0.try_move(now, after) {
+            true => Ok(()),
             // SAFETY: the slot was never published.
-            Err(_) => Err(unsafe { self.0.take(head) }),
+            false => Err(unsafe { self.0.take(head) }),
         }
     }
 
@@ -190,7 +228,7 @@ impl<T: Pointer> LocalQueue<T> {
             self.0.slot(now.tail.wrapping_add(added)).store(item.into_raw().as_ptr(), Relaxed);
             added += 1;
         }
-        self.0.positions.fetch_add(u64::from(added) << TAIL_SHIFT, SeqCst);
+        self.0.advance_tail(added);
     }
 
     #[inline]
@@ -216,7 +254,7 @@ impl<T: Pointer> LocalQueue<T> {
         }
         ring.slot(now.tail).store(item.as_ptr(), Relaxed);
         ring.unsettled.store(true, Relaxed);
-        if ring.positions.compare_exchange(now.pack(), after.pack(), AcqRel, Relaxed).is_err() {
+        if !ring.try_move(now, after) {
             self.settle();
             return None;
         }
@@ -297,6 +335,15 @@ impl<T: Pointer> Stealer<T> {
         thief.fill((0..share(before)).map(take));
         self.0.update(|now| Some(Positions { reserved: now.head, ..now }));
         share(before).into()
+    }
+
+    /// Says whether the owner is the only thread that changes the queue.
+    ///
+    /// # Safety
+    /// No other thread steals while this is set, nor after it is cleared until any operation that the
+    /// owner had begun has ended and the owner has synchronised with the caller.
+    pub(crate) unsafe fn set_alone(&self, alone: bool) {
+        self.0.alone.store(alone, Relaxed);
     }
 
     pub(crate) fn steal_next(&self) -> Option<T> {

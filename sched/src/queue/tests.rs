@@ -31,6 +31,8 @@ fn the_ring_acts_as_a_deque_while_its_positions_wrap() {
     let ((mut queue, stealer), (mut thief, _)) = (LocalQueue::new(), LocalQueue::new());
     let mut model = std::collections::VecDeque::new();
     for item in (0..400_000).map(Item) {
+        // SAFETY: there is only one thread.
+        unsafe { stealer.set_alone(item.0 / 1000 % 2 == 0) };
         match random.u32(0..2000) {
             0..1300 if model.len() == CAPACITY => assert_eq!(queue.push_back(item), Err(item)),
             0..100 => {

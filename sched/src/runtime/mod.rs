@@ -176,6 +176,8 @@ impl Runtime {
         self.workers.set_procs(procs, || {
             let index = self.processor_count();
             let processor = Processor::new(index as u16);
+            // SAFETY: only a processor's holder steals, and `set_procs` clears this before a second.
+            unsafe { processor.public.queue.set_alone(procs == 1) };
             self.processors[index].get_or_init(|| processor.public.clone());
             self.processor_count.store(index + 1, Release);
             processor
@@ -188,7 +190,13 @@ impl Runtime {
         if self.simulation.is_some() && procs != 1 {
             return Err(invalid("procs", "a test runtime has one processor"));
         }
-        self.resize(check_procs("procs", procs, self.workers.max_threads())?);
+        check_procs("procs", procs, self.workers.max_threads())?;
+        if procs > 1 && self.processor_count() == 1 {
+            // SAFETY: a queue is used only inside its holder's core, which the visit waits out.
+            unsafe { self.processor(0).queue.set_alone(false) };
+            self.workers.with_world_stopped(|_| ());
+        }
+        self.resize(procs);
         self.summon_supervisor();
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use greenlane_sched::{Reason, Wait, cooperate};
 
-use super::state::{Incoming, Outgoing, State, Taken};
+use super::state::{Incoming, Outgoing, SENT, State, Taken};
 use super::{Failure, SendFailure, TryRecvError, TrySendError};
 use crate::primitive::atomic::AtomicUsize;
 use crate::primitive::atomic::Ordering::{AcqRel, Relaxed};
@@ -91,6 +91,9 @@ impl<T> Channel<T> {
             }
             let Some((wait, key)) = &queued else { return Ok(()) };
             let woken = block(wait, Reason::Send, deadline, Cancellable::Yes);
+            if woken == Ok(SENT) {
+                return Ok(());
+            }
             let Outgoing::Message(unsent) = self.state.lock().senders.remove(*key) else {
                 return Ok(());
             };

@@ -21,6 +21,10 @@ use crate::wait::{Key, Sleeper, WaitList, Wakes};
 /// An empty buffer keeps room for this many messages; one that a burst made larger is freed.
 const KEPT_MESSAGES: usize = 4096;
 
+/// The token that tells a task in `send` that its message was taken and its node removed, which saves it
+/// the lock.
+pub(super) const SENT: u32 = 1;
+
 /// The payload of a queued sender.
 #[derive(Default)]
 pub(super) enum Outgoing<T> {
@@ -138,12 +142,31 @@ impl<T> State<T> {
             }
             return Taken::Message(message);
         }
-        let Some(key) = self.senders.wake_first(wakes) else {
-            return if self.disconnected { Taken::Disconnected } else { Taken::Empty };
-        };
-        match mem::take(&mut self.senders[key]) {
-            Outgoing::Message(message) => Taken::Message(message),
-            _ => Taken::Promised(self.accept_offer(key)),
+        match self.relieve_sender(wakes) {
+            Some(Ok(message)) => Taken::Message(message),
+            Some(Err(offer)) => Taken::Promised(self.accept_offer(offer)),
+            None if self.disconnected => Taken::Disconnected,
+            None => Taken::Empty,
+        }
+    }
+
+    /// Wakes the first waiting sender and takes its message, or gives the key of a select's offer.
+    #[inline(always)]
+    fn relieve_sender(&mut self, wakes: &mut Wakes) -> Option<Result<T, Key>> {
+        loop {
+            let key = self.senders.front()?;
+            let is_done =
+                matches!(self.senders[key], Outgoing::Message(_)) && self.senders.is_task(key);
+            let outgoing = match is_done {
+                true if self.senders.wake_with(key, SENT, wakes) => self.senders.remove(key),
+                false if self.senders.wake(key, wakes) => mem::take(&mut self.senders[key]),
+                _ => continue,
+            };
+            return Some(if let Outgoing::Message(message) = outgoing {
+                Ok(message)
+            } else {
+                Err(key)
+            });
         }
     }
 
@@ -158,15 +181,13 @@ impl<T> State<T> {
     /// Gives room in the buffer, if there is any, to the first waiting sender.
     #[inline(never)]
     fn admit_sender(&mut self, wakes: &mut Wakes) {
-        if self.has_room()
-            && let Some(key) = self.senders.wake_first(wakes)
-        {
-            if let Outgoing::Message(message) = mem::take(&mut self.senders[key]) {
-                self.buffer.push_back(message);
-            } else {
+        match self.has_room().then(|| self.relieve_sender(wakes)).flatten() {
+            Some(Ok(message)) => self.buffer.push_back(message),
+            Some(Err(offer)) => {
                 self.limit -= 1;
-                self.senders[key] = Outgoing::Accepted(Berth::Buffer);
+                self.senders[offer] = Outgoing::Accepted(Berth::Buffer);
             }
+            None => {}
         }
     }
 

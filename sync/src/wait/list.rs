@@ -66,6 +66,12 @@ impl<P: Default> WaitList<P> {
         self.nodes[key.0 as usize].previous != DETACHED
     }
 
+    /// Whether the node wakes a task or a thread, as opposed to a future.
+    #[inline]
+    pub(crate) fn is_task(&self, key: Key) -> bool {
+        matches!(self.nodes[key.0 as usize].sleeper, Sleeper::Task(..))
+    }
+
     /// The number of nodes, queued or detached.
     pub(crate) fn len(&self) -> usize {
         self.len as usize
@@ -143,6 +149,7 @@ impl<P: Default> WaitList<P> {
     }
 
     /// As [`wake`](Self::wake), telling a task `token` instead of the one that it enlisted with.
+    #[inline(always)]
     pub(crate) fn wake_with(&mut self, key: Key, token: u32, wakes: &mut Wakes) -> bool {
         if let Sleeper::Task(_, enlisted) = &mut self.node(key.0).sleeper {
             *enlisted = token;
