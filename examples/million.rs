@@ -8,8 +8,9 @@ use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
 use std::{env, fs};
 
+use greenlane::diagnostics::Hibernation;
 use greenlane::sync::WaitGroup;
-use greenlane::{Runtime, task};
+use greenlane::{Handle, Runtime, task};
 
 type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
@@ -83,11 +84,11 @@ fn measure(kind: &str, tasks: u32) -> Result<()> {
          create {create:>8.2?}  wake {wake:>8.2?}"
     );
     if kind == "hibernated" {
-        match greenlane_stack::hibernation::available() {
-            Ok(()) => {
+        match Handle::current().metrics().hibernation {
+            Hibernation::On => {
                 println!("{:10}  parked {:>4} B after {settled_after:.1?}", "", each(settled))
             }
-            Err(reason) => println!("{:10}  hibernation is off: {reason}", ""),
+            otherwise => println!("{:10}  hibernation is {otherwise}", ""),
         }
     }
     Ok(())
