@@ -41,7 +41,9 @@ pub use diagnostics::{
 pub use driver::{Driver, Polled, with_driver};
 pub use monitor::{Stall, StallCause};
 pub use park::{Reason, cooperate, park, yield_now};
-pub use runtime::{Admission, Config, Hibernation, Metrics, Pinning, Runtime, StallHandler};
+pub use runtime::{
+    Admission, Config, Hibernation, Metrics, Pinning, Runtime, StallHandler, invalid,
+};
 pub use simulation::{Progress, remind_virtually};
 pub use task::{JoinError, Joinable, Options, Task, TaskId, at_exit};
 pub use time::{deadline_after, has_passed, now};

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use greenlane_sched::Admission;
+use greenlane_sched::{Admission, invalid};
 use greenlane_sync::cancel;
 use greenlane_sync::sync::Semaphore;
 
@@ -14,8 +14,7 @@ pub(super) struct Room {
 impl Room {
     pub(super) fn for_tasks(limit: usize) -> io::Result<Box<dyn Admission>> {
         if limit == 0 {
-            let problem = "invalid `max_tasks`: a runtime needs room for at least one";
-            return Err(io::Error::new(io::ErrorKind::InvalidInput, problem));
+            return Err(invalid("max_tasks", "a runtime needs room for at least one"));
         }
         Ok(Box::new(Self { limit, places: Semaphore::new(limit) }))
     }

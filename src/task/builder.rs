@@ -3,7 +3,7 @@
 use std::io;
 use std::panic::Location;
 
-use greenlane_sched::{self as sched, Options};
+use greenlane_sched::{self as sched, Options, invalid};
 use greenlane_stack::StackSize;
 
 use super::JoinHandle;
@@ -112,15 +112,12 @@ impl Builder {
     }
 
     fn check(&mut self) -> io::Result<()> {
-        let invalid = |setting: &str, problem: &dyn std::fmt::Display| {
-            io::Error::new(io::ErrorKind::InvalidInput, format!("invalid `{setting}`: {problem}"))
-        };
         let size = self.stack_bytes.map(StackSize::new).transpose();
-        self.options.stack_size = size.map_err(|problem| invalid("stack_size", &problem))?;
+        self.options.stack_size = size.map_err(|problem| invalid("stack_size", problem))?;
         if self.options.copying && self.options.private_lane {
-            Err(invalid("private_lane", &"a copying stack needs a shared lane"))
+            Err(invalid("private_lane", "a copying stack needs a shared lane"))
         } else if self.options.copying && self.stack_bytes > Some(StackSize::MAIN.bytes()) {
-            Err(invalid("stack_size", &"a copying stack grows to 8 MiB and no further"))
+            Err(invalid("stack_size", "a copying stack grows to 8 MiB and no further"))
         } else {
             Ok(())
         }

@@ -74,7 +74,8 @@ impl fmt::Debug for Config {
     }
 }
 
-pub(super) fn invalid(setting: &str, problem: impl fmt::Display) -> io::Error {
+/// The error for a `setting` that has a bad value.
+pub fn invalid(setting: &str, problem: impl fmt::Display) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidInput, format!("invalid `{setting}`: {problem}"))
 }
 

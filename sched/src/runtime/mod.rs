@@ -19,8 +19,8 @@ use std::{fmt, io, thread};
 use crossbeam_utils::CachePadded;
 use greenlane_stack::StackSize;
 
-pub use self::config::{Admission, Config, Pinning, StallHandler};
-use self::config::{MOST_PROCS, check_procs, invalid};
+pub use self::config::{Admission, Config, Pinning, StallHandler, invalid};
+use self::config::{MOST_PROCS, check_procs};
 use self::events::Alarm;
 pub use self::metrics::{Hibernation, Metrics};
 pub(crate) use self::registry::{Registration, Registry};
