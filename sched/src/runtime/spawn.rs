@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use super::Runtime;
 use crate::processor::{Counter, Processor, Pulse};
 use crate::task::{self, Joinable, Options, Runnable};
+use crate::worker::Worker;
 use crate::{current, schedule};
 
 impl Runtime {
@@ -39,14 +40,19 @@ impl Runtime {
         }
     }
 
+    /// The worker under the caller, if it is one of this runtime's.
+    #[inline]
+    fn own_worker(&self) -> Option<&Worker> {
+        current::worker().filter(|worker| std::ptr::eq(&*worker.runtime, self))
+    }
+
     /// Counts a new task in.
     #[inline]
     fn admit(&self, wait: bool) -> io::Result<()> {
         if let Some(admission) = &self.admission {
             admission.admit(wait)?;
         }
-        current::worker()
-            .filter(|worker| std::ptr::eq(&*worker.runtime, self))
+        self.own_worker()
             .and_then(|worker| worker.with_processor(|it| it.public.pulse.spawned.add(1)))
             .map_or_else(|| self.admit_from_outside(), Ok)
     }
@@ -66,7 +72,7 @@ impl Runtime {
 
     #[inline(never)]
     fn launch(&self, task: Runnable) {
-        let Some(worker) = current::worker().filter(|it| std::ptr::eq(&*it.runtime, self)) else {
+        let Some(worker) = self.own_worker() else {
             return schedule::from_outside(task);
         };
         let Some(mut core) = worker.try_enter() else { return schedule::from_outside(task) };

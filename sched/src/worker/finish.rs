@@ -158,9 +158,7 @@ impl Worker {
         // SAFETY: this holds the `Runnable`, and no reference to the lane.
         let lane = unsafe { task.context.replace_lane(None) };
         if let Some(lane) = lane.filter(|lane| lane.kind == Kind::Pooled) {
-            let public =
-                core.processor.as_ref().map_or_else(|| runtime.processor(0), |it| &it.public);
-            runtime.lanes.give_back(lane, &public.spare_lanes);
+            runtime.lanes.give_back(lane, &core.home(runtime).spare_lanes);
         }
         if let Some(stack) = task.context.stack.take().filter(|it| it.size() == runtime.stack_size)
             && let Some(processor) = &mut core.processor

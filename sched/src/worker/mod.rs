@@ -27,7 +27,7 @@ use self::switch::Outgoing;
 use crate::biased::{Biased, Entered};
 use crate::lanes::KeptLane;
 use crate::monitor::Probe;
-use crate::processor::{Counter, Processor};
+use crate::processor::{Counter, Processor, Public};
 use crate::runtime::Runtime;
 use crate::shim::lock;
 use crate::task::Runnable;
@@ -73,6 +73,12 @@ impl Core {
             Some(processor) => processor.push_last(task),
             None => runtime.global.push(task),
         }
+    }
+
+    /// Where to keep a task's timer, listing and spare lane: this processor, or if it is gone the first.
+    #[inline(always)]
+    fn home<'a>(&'a self, runtime: &'a Runtime) -> &'a Public {
+        self.processor.as_ref().map_or_else(|| runtime.processor(0), |it| &it.public)
     }
 
     /// The processor, which is never taken from the worker's own context.

@@ -129,7 +129,7 @@ impl Worker {
         }
         let clock = &self.runtime.clock;
         let due = if clock.is_virtual() { due } else { timers::coalesce(due, clock.now()) };
-        let home = core.processor.as_ref().map_or(0, |processor| processor.public.index);
+        let home = core.home(&self.runtime).index;
         let timers = |index| &self.runtime.processor(index).timers;
         // SAFETY: this is the task's runner; the entry leaves its old heap first, and `conclude`
         // removes it from the last.
@@ -197,8 +197,7 @@ impl Worker {
     /// A task is listed from its first suspension, so that those that never wait cost nothing.
     #[inline(always)]
     fn note_suspension(&self, core: &Core, task: &Runnable) {
-        let public =
-            core.processor.as_ref().map_or_else(|| self.runtime.processor(0), |it| &it.public);
+        let public = core.home(&self.runtime);
         task.since.store(public.pulse.millis.load(Relaxed), Relaxed);
         if task.context.registration.get().is_none() {
             self.runtime.register(task, public);
