@@ -8,6 +8,8 @@
 //! addresses across calls, so the register is written only inside naked functions, and a context
 //! must be resumed under the thread pointer that it was suspended under.
 
+#![cfg_attr(greenlane_checker = "asan", feature(sanitize))]
+
 #[cfg(not(all(
     target_arch = "x86_64",
     target_pointer_width = "64",
@@ -16,8 +18,13 @@
 )))]
 compile_error!("greenlane runs only on x86_64 Linux with glibc (x86_64-unknown-linux-gnu)");
 
+#[cfg(greenlane_checker)]
+pub mod checker;
 #[cfg(target_arch = "x86_64")]
+#[cfg_attr(greenlane_checker, allow(dead_code, unreachable_pub, reason = "wrappers hide some"))]
 mod x86_64;
+#[cfg(greenlane_checker)]
+pub use checker::tool::{call_as, switch, switch as switch_inline, switch_as};
 #[cfg(target_arch = "x86_64")]
 pub use x86_64::*;
 

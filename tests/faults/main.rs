@@ -5,6 +5,8 @@ mod exhaustion;
 mod interference;
 mod old_kernel;
 mod peers;
+#[cfg(greenlane_checker)]
+mod planted;
 #[path = "../programs/program/mod.rs"]
 mod program;
 #[path = "../support/mod.rs"]
