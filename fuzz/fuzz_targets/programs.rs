@@ -4,7 +4,8 @@
 #[path = "../../tests/programs/program/mod.rs"]
 mod program;
 
-use program::{Instruction, Program};
+use program::Program;
+use program::decode::Instruction;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let instructions: &[Instruction] = bytes.as_chunks().0;

@@ -165,3 +165,32 @@ fn at_every_shortage_of_address_space_a_start_fails_clearly_or_works() {
     // glibc would reserve 64 MiB for each thread's arena.
     isolated_with(|child| _ = child.env("MALLOC_ARENA_MAX", "1"), test).map(expect_success);
 }
+
+#[test]
+fn a_spawn_with_no_memory_for_its_record_is_refused_and_earlier_results_are_kept() {
+    const RESULT: usize = 4 << 10;
+    let test = || {
+        let runtime = Runtime::builder().procs(1).build().unwrap();
+        let spawn = |mark: u8| task::Builder::new().spawn_on(&runtime, move || [mark; RESULT]);
+        let mut finished = Vec::with_capacity(1 << 16);
+        spawn(0).unwrap().join().unwrap();
+        let limit = address_space(1 << 20);
+        let refusal = loop {
+            assert!(finished.len() < finished.capacity(), "memory never ran out");
+            match spawn(finished.len() as u8) {
+                Ok(task) => finished.push(task),
+                Err(error) => break error,
+            }
+            while !finished.last().unwrap().is_finished() {
+                thread::yield_now();
+            }
+        };
+        drop(limit);
+        assert_eq!(refusal.kind(), io::ErrorKind::OutOfMemory);
+        for (mark, task) in finished.into_iter().enumerate() {
+            assert_eq!(task.join().unwrap(), [mark as u8; RESULT]);
+        }
+        assert_eq!(spawn(7).unwrap().join().unwrap(), [7; RESULT]);
+    };
+    isolated_with(|child| _ = child.env("MALLOC_ARENA_MAX", "1"), test).map(expect_success);
+}

@@ -104,7 +104,7 @@ fn a_cpu_mask_that_shrinks_under_a_runtime_loses_nothing() {
         for pinning in [Pinning::Home, Pinning::Strict, Pinning::Off] {
             confine_every_thread(&whole);
             let runtime = Runtime::builder().procs(4).pinning(pinning).build().unwrap();
-            let work = || programs(6).for_each(|program| program.check_on(&runtime));
+            let work = || programs(6).for_each(|program| program.check_on(&runtime, None));
             amid(|| confine_every_thread(&one), work);
         }
 

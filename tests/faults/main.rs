@@ -3,6 +3,10 @@
 
 mod exhaustion;
 mod interference;
+mod neighbours;
+// A checker calls `getauxval` before it is ready to run ours.
+#[cfg(not(greenlane_checker))]
+mod no_fsgsbase;
 mod old_kernel;
 mod peers;
 #[cfg(greenlane_checker)]
@@ -13,17 +17,12 @@ mod program;
 mod support;
 mod system;
 
-use program::{Instruction, Program};
+use program::Program;
 
 /// The same generated programs each time.
 fn programs(count: usize) -> impl Iterator<Item = Program> {
     let mut random = fastrand::Rng::with_seed(8);
-    let program = move || {
-        let instructions: Vec<Instruction> =
-            (0..24).map(|_| random.u32(..).to_le_bytes()).collect();
-        Program::decode(random.u32(..).to_le_bytes(), &instructions)
-    };
-    std::iter::repeat_with(program).take(count)
+    std::iter::repeat_with(move || Program::random(&mut random)).take(count)
 }
 
 /// Checks that generated programs lose no task, message, byte or wake-up.

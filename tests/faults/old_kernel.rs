@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use greenlane::process::Command;
 use greenlane::{Runtime, cancel, spawn};
 use libc::{EINVAL, ENOSYS, EPERM};
 
 use crate::nothing_is_lost;
-use crate::support::{alone, on};
+use crate::support::{alone, on, wait_until};
 use crate::system::refuse;
 
 const MADV_GUARD_INSTALL: u32 = 102;
@@ -49,6 +49,24 @@ fn without_membarrier_processors_are_still_handed_off() {
     alone(|| {
         refuse(libc::SYS_membarrier, None, ENOSYS);
         on(Runtime::builder().procs(1), outlast_a_spinner);
+        nothing_is_lost();
+    });
+}
+
+#[test]
+fn without_epoll_pwait2_a_short_sleep_is_neither_early_nor_rounded_to_a_millisecond() {
+    const NAP: Duration = Duration::from_micros(100);
+    alone(|| {
+        refuse(libc::SYS_epoll_pwait2, None, ENOSYS);
+        // A loaded machine makes many naps late, but rounding makes every one so.
+        on(Runtime::builder().procs(1), || {
+            wait_until(|| {
+                let start = Instant::now();
+                greenlane::sleep(NAP);
+                assert!(start.elapsed() >= NAP);
+                start.elapsed() < 9 * NAP
+            });
+        });
         nothing_is_lost();
     });
 }

@@ -24,7 +24,7 @@ fn overrun(buffer: &mut [u8]) {
 #[test]
 fn an_overrun_of_a_heap_block_is_reported() {
     expect_report("heap-buffer-overflow", "0 bytes after a block of size 24", || {
-        overrun(&mut Box::new([0; 24])[..]);
+        overrun(&mut vec![0; black_box(24)]);
     });
 }
 

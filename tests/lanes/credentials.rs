@@ -77,25 +77,31 @@ fn a_change_from_blocking_reaches_every_thread() {
     changes_reach_every_thread(|group| blocking(|| change_group(group)));
 }
 
+fn on_a_plain_thread(change: impl FnOnce() + Send + 'static) {
+    let changer = thread::spawn(change);
+    support::wait_until(|| changer.is_finished());
+    changer.join().unwrap();
+}
+
 #[test]
 fn a_change_from_a_plain_thread_reaches_every_thread() {
-    changes_reach_every_thread(|group| {
-        let changer = thread::spawn(move || change_group(group));
-        support::wait_until(|| changer.is_finished());
-        changer.join().unwrap();
-    });
+    changes_reach_every_thread(|group| on_a_plain_thread(move || change_group(group)));
+}
+
+fn drop_privilege() {
+    let user = reachable(65534, libc::geteuid);
+    // SAFETY: no preconditions.
+    assert_eq!(unsafe { libc::setuid(user) }, 0);
+    assert_every_thread_has("Uid:", user);
 }
 
 #[test]
 fn a_task_drops_privilege_for_the_whole_process() {
-    support::alone(|| {
-        support::on(Runtime::builder().procs(4), || {
-            amid_lanes(|| {
-                let user = reachable(65534, libc::geteuid);
-                // SAFETY: no preconditions.
-                assert_eq!(unsafe { libc::setuid(user) }, 0);
-                assert_every_thread_has("Uid:", user);
-            });
-        });
-    });
+    support::alone(|| support::on(Runtime::builder().procs(4), || amid_lanes(drop_privilege)));
+}
+
+#[test]
+fn a_plain_thread_drops_privilege_for_the_whole_process() {
+    let change = || amid_lanes(|| on_a_plain_thread(drop_privilege));
+    support::alone(|| support::on(Runtime::builder().procs(4), change));
 }

@@ -1,6 +1,7 @@
 //! To Rust and to libc a task stays on one thread, whichever worker runs it.
 
 mod credentials;
+mod locks;
 mod process;
 #[path = "../support/mod.rs"]
 mod support;

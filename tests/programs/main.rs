@@ -10,10 +10,14 @@
 mod footprint;
 #[path = "../toolkit/heap.rs"]
 mod heap;
+#[path = "../stacks/kinds.rs"]
+#[allow(dead_code, reason = "only the crowd is used here")]
+mod kinds;
 mod program;
 mod regressions;
 #[path = "../support/mod.rs"]
 mod support;
+mod winter;
 
 use std::env;
 use std::time::{Duration, Instant};
@@ -23,11 +27,12 @@ use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
 
 use footprint::Footprint;
-use program::{Instruction, Program};
+use program::Program;
+use program::decode::Instruction;
 
 /// Programs between two looks at what the process holds.
 const ROUND: u32 = 40;
-/// Rounds in an ordinary run.
+/// Rounds in an ordinary run, and from one winter to the next.
 const ROUNDS: u64 = 3;
 
 fn setting(name: &str) -> Option<u64> {
@@ -56,11 +61,17 @@ fn round(seed: u64) {
 fn programs_do_what_the_model_predicts_and_leak_nothing() {
     let soak = setting("GREENLANE_STRESS_SECONDS").map(Duration::from_secs);
     let seed = setting("GREENLANE_SEED").unwrap_or(soak.map_or(1, |_| fastrand::u32(..).into()));
-    let (start, mut footprints) = (Instant::now(), Vec::new());
+    let (start, mut footprints, mut winters) = (Instant::now(), Vec::new(), Vec::new());
     for number in (0..).take_while(|&n| n < ROUNDS || soak.is_some_and(|t| start.elapsed() < t)) {
+        if number % ROUNDS == 0 {
+            winters.push(winter::pass(seed.wrapping_add(number)));
+        }
         round(seed.wrapping_add(number));
         footprints.push(Footprint::at_rest());
     }
-    println!("{} programs from seed {seed}", footprints.len() * ROUND as usize);
+    let programs = footprints.len() * ROUND as usize + winters.len() * winter::PROGRAMS;
+    println!("{programs} programs from seed {seed} in {:.0?}", start.elapsed());
+    let hibernated: usize = winters.iter().sum();
+    println!("at least {hibernated} of their stacks hibernated, in {} winters", winters.len());
     footprint::assert_flat(&footprints);
 }

@@ -21,6 +21,12 @@ fn pick<T: Copy>(byte: u8, choices: &[T]) -> T {
 }
 
 impl Program {
+    #[allow(dead_code, reason = "the fuzz target brings its own bytes")]
+    pub(crate) fn random(random: &mut fastrand::Rng) -> Self {
+        let [settings, steps @ ..] = [(); 25].map(|()| random.u32(..).to_le_bytes());
+        Self::decode(settings, &steps)
+    }
+
     pub(crate) fn decode(settings: Instruction, instructions: &[Instruction]) -> Self {
         Self {
             procs: pick(settings[0], &PROCS),

@@ -78,6 +78,7 @@ impl Context {
         let (_local, identity) = (self.world.value(), thread::current().id());
         let mut children = Vec::new();
         let outcome = steps.iter().try_for_each(|step| {
+            self.world.wait_out_winter();
             let outcome = panic::catch_unwind(AssertUnwindSafe(|| self.take(step, &mut children)));
             assert_eq!(thread::current().id(), identity, "after {step:?}");
             if !matches!(step, Step::Spawn(..)) || outcome.is_err() {

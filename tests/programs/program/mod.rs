@@ -5,12 +5,11 @@
 //! locks, which are taken in one order. So a program that hangs has lost a wake-up or leaked a value.
 
 mod channels;
-mod decode;
+pub(crate) mod decode;
 mod interpret;
 mod model;
 mod streams;
 mod turns;
-mod world;
+pub(crate) mod world;
 
-pub(crate) use decode::Instruction;
 pub(crate) use model::*;

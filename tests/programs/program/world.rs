@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use greenlane::sync::{Mutex, RwLock, Semaphore};
+use greenlane::sync::{Mutex, RwLock, Semaphore, WaitGroup};
 use greenlane::{Handle, JoinHandle, Runtime, cancel, task};
 
 use super::interpret::Context;
@@ -18,6 +18,14 @@ const TICK: Duration = Duration::from_millis(100);
 
 pub(super) const PERMITS: usize = 2;
 
+/// A pause in a program, long enough for its stacks to hibernate.
+#[derive(Clone)]
+pub(crate) struct Winter {
+    /// Once this many steps and tasks have begun, each further one first waits for `spring`.
+    pub(crate) onset: usize,
+    pub(crate) spring: Arc<WaitGroup>,
+}
+
 /// The counters are `Relaxed` so that they order nothing that the runtime should have.
 pub(super) struct World {
     pub(super) runtime: Handle,
@@ -28,6 +36,8 @@ pub(super) struct World {
     pub(super) occupancy: [AtomicUsize; 3],
     pub(super) steps: AtomicUsize,
     stacks: Stacks,
+    winter: Option<Winter>,
+    beginnings: AtomicUsize,
     tasks: Balance,
     values: Balance,
     report: mpsc::Sender<Accounts>,
@@ -90,6 +100,15 @@ impl World {
         Value(self.values.issue(), self.clone())
     }
 
+    /// Called as a step or a task begins.
+    pub(super) fn wait_out_winter(&self) {
+        if let Some(winter) = &self.winter
+            && self.beginnings.fetch_add(1, Relaxed) >= winter.onset
+        {
+            winter.spring.wait();
+        }
+    }
+
     /// Starts a task, and tells it whether it has a copying stack.
     #[track_caller]
     pub(super) fn spawn<T: Send + 'static>(
@@ -107,6 +126,7 @@ impl World {
         let builder = if copying { unsafe { builder.copying_stack() } } else { builder };
         let task = move || {
             world.tasks.settle(number);
+            world.wait_out_winter();
             f(copying)
         };
         builder.spawn_on(&self.runtime, task).unwrap()
@@ -124,15 +144,20 @@ pub(super) fn persist<T, E>(mut attempt: impl FnMut() -> Result<T, E>) -> Result
 impl Program {
     /// Runs the program, and panics unless it does what the model predicts.
     pub(crate) fn check(&self) {
+        self.with_runtime(|runtime| self.check_on(runtime, None));
+    }
+
+    /// Calls `f` with a runtime that has this program's settings, and checks that no task outlives it.
+    pub(crate) fn with_runtime(&self, f: impl FnOnce(&Runtime)) {
         let builder = Runtime::builder().procs(self.procs).on_stall(|_| ());
         let builder = builder.private_lanes(self.private_lanes).shared_lanes(self.shared_lanes);
         let runtime = builder.build().unwrap();
-        self.check_on(&runtime);
+        f(&runtime);
         runtime.shutdown(TICK * TICKS).unwrap();
     }
 
     /// As [`check`](Self::check), on a runtime that has its own settings.
-    pub(crate) fn check_on(&self, runtime: &Runtime) {
+    pub(crate) fn check_on(&self, runtime: &Runtime, winter: Option<Winter>) {
         let (report, reported) = mpsc::channel();
         let world = Arc::new(World {
             runtime: runtime.handle(),
@@ -142,6 +167,8 @@ impl Program {
             occupancy: Default::default(),
             steps: AtomicUsize::new(0),
             stacks: self.stacks,
+            winter,
+            beginnings: AtomicUsize::new(0),
             tasks: Balance::default(),
             values: Balance::default(),
             report,
