@@ -8,6 +8,7 @@
 //! Fake stacks are not switched, so `detect_stack_use_after_return` must be off.
 
 use std::arch::asm;
+use std::cell::Cell;
 use std::mem::MaybeUninit;
 use std::ptr;
 
@@ -40,14 +41,22 @@ impl Registration {
     }
 }
 
+thread_local! {
+    /// Whether the bounds are half replaced, as a signal handler may find them.
+    static REPLACING: Cell<bool> = const { Cell::new(false) };
+}
+
 /// Gives the current thread pointer new bounds, and returns its old ones.
+#[inline(never)]
 fn replace_bounds(new: &Bounds) -> Bounds {
     let (mut fake_stack, mut bottom, mut size) = (ptr::null_mut(), 0, 0);
+    REPLACING.set(true);
     // SAFETY: the calls come as a pair, and write only these three locals.
     unsafe {
         __sanitizer_start_switch_fiber(&mut fake_stack, new.start, new.len());
         __sanitizer_finish_switch_fiber(fake_stack, &mut bottom, &mut size);
     }
+    REPLACING.set(false);
     bottom..bottom + size
 }
 
@@ -156,12 +165,16 @@ pub unsafe fn call_as(
     thread: ThreadPointer,
     back: ThreadPointer,
 ) {
+    if REPLACING.get() {
+        // SAFETY: the caller's promise.
+        return unsafe { x86_64::call_as(data, function, thread, back) };
+    }
+    let own = replace_bounds(&(0..0));
     // SAFETY: the caller's promise.
     unsafe {
-        // A signal handler may get here, so the caller's own bounds, perhaps half set, are left alone.
-        if let Some(stack) = stack_of(stack_pointer().addr()) {
-            set_bounds_of(thread, back, stack);
-        }
+        set_bounds_of(thread, back, own.clone());
         x86_64::call_as(data, function, thread, back);
     }
+    // Other contexts may have run under `back` meanwhile.
+    replace_bounds(&own);
 }
