@@ -8,6 +8,10 @@ use std::panic::{self, AssertUnwindSafe, Location};
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
+#[cfg(not(greenlane_checker))]
+use greenlane_alloc as heap;
+#[cfg(greenlane_checker)]
+use greenlane_arch::checker::heap;
 use greenlane_stack::StackSize;
 
 use super::handle::Name;
@@ -74,7 +78,7 @@ impl<F: FnOnce() -> T, T> Record<F, T> {
         options: Options,
         closure: F,
     ) -> io::Result<NonNull<Header>> {
-        let Some(record) = greenlane_alloc::allocate(Layout::new::<Self>()) else {
+        let Some(record) = heap::allocate(Layout::new::<Self>()) else {
             return Err(io::ErrorKind::OutOfMemory.into());
         };
         let record = record.cast::<Self>();
@@ -158,7 +162,7 @@ impl<F: FnOnce() -> T, T> Record<F, T> {
         // SAFETY: the caller's promise; the block came from this allocator.
         unsafe {
             header.drop_in_place();
-            greenlane_alloc::free(header.cast());
+            heap::free(header.cast());
         }
     }
 }
