@@ -35,8 +35,8 @@ pub use current::{
     random, with_current, with_runtime,
 };
 pub use diagnostics::{
-    Dump, Frame, Recording, SchedulingDelay, TaskGroup, TaskSnapshot, TaskState, Trace,
-    set_awaited_lock,
+    Dump, Frame, HOLDER_SHIFT, Recording, SchedulingDelay, TaskGroup, TaskSnapshot, TaskState,
+    Trace, set_awaited_lock,
 };
 pub use driver::{Driver, Polled, with_driver};
 pub use monitor::{Stall, StallCause};

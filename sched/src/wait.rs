@@ -81,6 +81,19 @@ pub struct Wakeup {
 }
 
 impl Wakeup {
+    /// As dropping it, with the scheduler's spills kept out of the caller's frame, which may go on
+    /// to park.
+    #[inline(always)]
+    pub fn deliver(self) {
+        #[inline(never)]
+        fn schedule_next(task: Runnable) {
+            schedule::next(task);
+        }
+        if let Some(task) = mem::ManuallyDrop::new(self).take() {
+            schedule_next(task);
+        }
+    }
+
     /// Lets many tasks run, in order.
     pub fn all(wakeups: impl IntoIterator<Item = Self>) {
         wakeups.into_iter().filter_map(|mut wakeup| wakeup.take()).for_each(schedule::last);

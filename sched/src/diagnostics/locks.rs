@@ -16,8 +16,11 @@ use crate::{current, schedule};
 #[derive(Default)]
 struct AwaitedLock(AtomicPtr<AtomicU64>);
 
-/// Tells dumps which lock the current task is about to park on. `holder` has the id of the task that
-/// holds the lock, and is zeroed before each release.
+/// The low bits of the word given to [`set_awaited_lock`] that are the lock's own.
+pub const HOLDER_SHIFT: u32 = 1;
+
+/// Tells dumps which lock the current task is about to park on. Above [`HOLDER_SHIFT`], `holder` has
+/// the id of the task that holds the lock, or zero.
 ///
 /// # Safety
 /// `holder` stays valid until the task has called this with `None`.
@@ -47,7 +50,7 @@ impl<'a> Held<'a> {
         }
         // SAFETY: the task cannot run, so it has yet to withdraw the pointer. Relaxed is enough for
         // a holder that is held too, and for any other the answer is a hint.
-        TaskId::from_u64(unsafe { holder.as_ref() }?.load(Relaxed))
+        TaskId::from_u64(unsafe { holder.as_ref() }?.load(Relaxed) >> HOLDER_SHIFT)
     }
 }
 

@@ -15,6 +15,6 @@ mod unwind;
 pub(crate) use delay::DelaySampler;
 pub use delay::SchedulingDelay;
 pub use dump::{Dump, Frame, TaskGroup, TaskSnapshot, TaskState};
-pub use locks::set_awaited_lock;
+pub use locks::{HOLDER_SHIFT, set_awaited_lock};
 pub(crate) use trace::{Recorder, Row};
 pub use trace::{Recording, Trace};

@@ -57,51 +57,47 @@ impl<T> Channel<T> {
     /// Makes a change under the lock; then wakes whoever it served, and any observers.
     #[inline(always)]
     pub(super) fn change<R>(&self, change: impl FnOnce(&mut State<T>, &mut Wakes) -> R) -> R {
-        // Delivering empties it, so its destructor would only repeat the checks.
-        let mut wakes = ManuallyDrop::new(Wakes::default());
-        let mut state = self.state.lock();
-        let result = change(&mut state, &mut wakes);
-        if state.observers.is_some() {
-            state.wake_observers(&mut wakes);
-        }
-        drop(state);
-        wakes.deliver();
-        result
+        change_and_unlock(self.state.lock(), change)
     }
 
     #[inline]
-    pub(super) fn send(
+    pub(super) fn send(&self, message: T, deadline: Option<Instant>) -> Result<(), SendFailure<T>> {
+        cooperate();
+        let mut state = self.state.lock();
+        state.put_quietly(message).or_else(|message| self.send_or_wait(state, message, deadline))
+    }
+
+    #[inline(never)]
+    fn send_or_wait(
         &self,
-        mut message: T,
+        state: Guard<'_, State<T>>,
+        message: T,
         deadline: Option<Instant>,
     ) -> Result<(), SendFailure<T>> {
-        cooperate();
-        loop {
-            let mut queued = None;
-            let refused = self.change(|state, wakes| match state.put(message, wakes) {
-                Ok(()) => None,
-                Err(TrySendError::Disconnected(message)) => Some(message),
-                Err(TrySendError::Full(message)) => {
-                    queued = Some(state.senders.join(Outgoing::Message(message)));
-                    None
-                }
-            });
-            if let Some(message) = refused {
-                return Err(SendFailure { message, cause: Failure::Disconnected });
+        let queued = change_and_unlock(state, |state, wakes| match state.put(message, wakes) {
+            Ok(()) => Ok(None),
+            Err(TrySendError::Full(message)) => {
+                Ok(Some(state.senders.join(Outgoing::Message(message))))
             }
-            let Some((wait, key)) = &queued else { return Ok(()) };
-            let woken = block(wait, Reason::Send, deadline, Cancellable::Yes);
-            if woken == Ok(SENT) {
-                return Ok(());
+            Err(TrySendError::Disconnected(message)) => {
+                Err(SendFailure { message, cause: Failure::Disconnected })
             }
-            let Outgoing::Message(unsent) = self.state.lock().senders.remove(*key) else {
-                return Ok(());
-            };
-            if let Err(why) = woken {
-                return Err(SendFailure { message: unsent, cause: why.into() });
-            }
-            message = unsent;
+        });
+        let Some((wait, key)) = queued? else { return Ok(()) };
+        match block(&wait, Reason::Send, deadline, Cancellable::Yes) {
+            Ok(SENT) => Ok(()),
+            Ok(_) => Err(self.take_back(key, Failure::Disconnected)),
+            Err(why) => Err(self.take_back(key, why.into())),
         }
+    }
+
+    /// Removes the node of a task whose send has failed.
+    #[cold]
+    fn take_back(&self, key: Key, cause: Failure) -> SendFailure<T> {
+        let Outgoing::Message(message) = self.state.lock().senders.remove(key) else {
+            unreachable!("whoever takes a task's message tells it so")
+        };
+        SendFailure { message, cause }
     }
 
     #[inline]
@@ -120,34 +116,44 @@ impl<T> Channel<T> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn recv(&self, deadline: Option<Instant>) -> Result<T, Failure> {
         cooperate();
         loop {
-            let mut queued = None;
-            let taken = self.change(|state, wakes| {
-                let taken = state.take(wakes);
-                if let Taken::Empty = taken {
-                    queued = Some(state.receivers.join(Incoming::Nothing));
-                }
-                taken
-            });
-            let key = match (taken, &queued) {
-                (Taken::Message(message), _) => return Ok(message),
-                (Taken::Promised(key), _) => key,
-                (_, None) => return Err(Failure::Disconnected),
-                (_, &Some((ref wait, key))) => {
-                    if let Err(why) = block(wait, Reason::Receive, deadline, Cancellable::Yes) {
-                        self.state.lock().receivers.remove(key);
-                        return Err(why.into());
-                    }
-                    key
-                }
-            };
-            if let Some(message) = self.collect(key) {
+            let mut state = self.state.lock();
+            if let Some(message) = state.take_quietly() {
+                return Ok(message);
+            }
+            if let Some(message) = self.take_or_wait(state, deadline)? {
                 return Ok(message);
             }
         }
+    }
+
+    /// `None` if the receiver was woken with no message, and must start again.
+    #[inline(never)]
+    fn take_or_wait(
+        &self,
+        state: Guard<'_, State<T>>,
+        deadline: Option<Instant>,
+    ) -> Result<Option<T>, Failure> {
+        let taken = change_and_unlock(state, |state, wakes| match state.take(wakes) {
+            Taken::Empty => Err(state.receivers.join(Incoming::Nothing)),
+            taken => Ok(taken),
+        });
+        let key = match taken {
+            Ok(Taken::Message(message)) => return Ok(Some(message)),
+            Ok(Taken::Promised(key)) => key,
+            Ok(_) => return Err(Failure::Disconnected),
+            Err((wait, key)) => {
+                if let Err(why) = block(&wait, Reason::Receive, deadline, Cancellable::Yes) {
+                    self.state.lock().receivers.remove(key);
+                    return Err(why.into());
+                }
+                key
+            }
+        };
+        Ok(self.collect(key))
     }
 
     /// Removes a receiver's detached node, and returns the message that came to it.
@@ -188,4 +194,20 @@ impl<T> Channel<T> {
             state.senders.wake_all(wakes);
         });
     }
+}
+
+#[inline(always)]
+fn change_and_unlock<T, R>(
+    mut state: Guard<'_, State<T>>,
+    change: impl FnOnce(&mut State<T>, &mut Wakes) -> R,
+) -> R {
+    // Delivering empties it, so its destructor would only repeat the checks.
+    let mut wakes = ManuallyDrop::new(Wakes::default());
+    let result = change(&mut state, &mut wakes);
+    if state.observers.is_some() {
+        state.wake_observers(&mut wakes);
+    }
+    drop(state);
+    wakes.deliver();
+    result
 }

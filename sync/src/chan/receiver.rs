@@ -46,7 +46,7 @@ impl<T> Receiver<T> {
     /// # Errors
     ///
     /// Fails if there is no message, and every sender is gone or the caller is cancelled.
-    #[inline]
+    #[inline(always)]
     pub fn recv(&self) -> Result<T, RecvError> {
         self.recv_checked(None).map_err(RecvError::from_failure)
     }
@@ -84,7 +84,7 @@ impl<T> Receiver<T> {
     }
 
     /// As [`recv`](Self::recv), with an optional deadline and an error that names the exact cause.
-    #[inline]
+    #[inline(always)]
     pub fn recv_checked(&self, deadline: Option<Instant>) -> Result<T, Failure> {
         match &self.flavor {
             Flavor::Channel(channel) => channel.recv(deadline),

@@ -108,6 +108,32 @@ impl<T> State<T> {
         self.disconnected || !self.buffer.is_empty() || self.senders.has_queue_besides(waiter)
     }
 
+    /// As [`put`](Self::put), only if that wakes nobody and allocates nothing.
+    #[inline(always)]
+    pub(super) fn put_quietly(&mut self, message: T) -> Result<(), T> {
+        let fits = self.has_room() && self.buffer.len() != self.buffer.capacity();
+        if !fits || self.disconnected || self.receivers.has_queue() || self.observers.is_some() {
+            return Err(message);
+        }
+        self.buffer.push_back(message);
+        Ok(())
+    }
+
+    /// As [`take`](Self::take), only if that wakes nobody and frees nothing.
+    #[inline(always)]
+    pub(super) fn take_quietly(&mut self) -> Option<T> {
+        if self.senders.has_queue() || self.observers.is_some() || self.is_oversized_for(1) {
+            return None;
+        }
+        self.buffer.pop_front()
+    }
+
+    /// Whether a burst has grown the buffer, and no more than `messages` are left of it.
+    #[inline]
+    fn is_oversized_for(&self, messages: usize) -> bool {
+        self.buffer.capacity() > KEPT_MESSAGES && self.buffer.len() <= messages
+    }
+
     /// Gives `message` to a waiting receiver, or else to the buffer.
     #[inline(always)]
     pub(super) fn put(&mut self, message: T, wakes: &mut Wakes) -> Result<(), TrySendError<T>> {
@@ -134,7 +160,7 @@ impl<T> State<T> {
     #[inline(always)]
     pub(super) fn take(&mut self, wakes: &mut Wakes) -> Taken<T> {
         if let Some(message) = self.buffer.pop_front() {
-            if self.buffer.is_empty() && self.buffer.capacity() > KEPT_MESSAGES {
+            if self.is_oversized_for(0) {
                 self.buffer = VecDeque::new();
             }
             if self.senders.has_queue() {
@@ -158,7 +184,7 @@ impl<T> State<T> {
             let is_done =
                 matches!(self.senders[key], Outgoing::Message(_)) && self.senders.is_task(key);
             let outgoing = match is_done {
-                true if self.senders.wake_with(key, SENT, wakes) => self.senders.remove(key),
+                true if let Some(sent) = self.senders.release(key, SENT, wakes) => sent,
                 false if self.senders.wake(key, wakes) => mem::take(&mut self.senders[key]),
                 _ => continue,
             };

@@ -8,16 +8,17 @@
 use std::fmt;
 use std::time::Instant;
 
-use greenlane_sched::{Reason, Wait, current_id, may_spin, set_awaited_lock};
+use greenlane_sched::{HOLDER_SHIFT, Reason, Wait, current_id, may_spin, set_awaited_lock};
 
+use crate::primitive::atomic::AtomicU64;
 use crate::primitive::atomic::Ordering::{Acquire, Relaxed, Release};
-use crate::primitive::atomic::{AtomicU8, AtomicU64};
 use crate::primitive::{const_fn, pause};
 use crate::wait::{Cancellable, Locked, Sleeper, WaitList, Wakes, block};
 
-const HELD: u8 = 1;
-/// The next unlock must look at the queue. Set only under the queue's lock, and only with `HELD`.
-const QUEUED: u8 = 2;
+/// The next unlock must look at the queue. Set only under the queue's lock, on a held mutex. By itself
+/// it keeps the mutex held, between an unlock and the hand-over or release that follows.
+const QUEUED: u64 = 1;
+static_assertions::const_assert!(QUEUED < 1 << HOLDER_SHIFT);
 
 /// Tokens: the mutex was unlocked, or it now belongs to the woken task.
 const RETRY: u32 = 0;
@@ -30,9 +31,8 @@ const PAUSES: u32 = 64;
 
 /// The lock inside a `Mutex`, for use with `lock_api`.
 pub struct RawMutex {
-    state: AtomicU8,
-    /// The task that holds it, or 0. Only dumps use it, so every access is Relaxed.
-    holder: AtomicU64,
+    /// Zero if free. Otherwise `QUEUED` and the id of the holder, where dumps find it.
+    state: AtomicU64,
     /// Each waiter's payload is the token that it asks to be woken with.
     queue: Locked<WaitList<u32>>,
 }
@@ -40,18 +40,14 @@ pub struct RawMutex {
 impl RawMutex {
     const_fn! {
         pub(crate) fn new() -> Self {
-            Self { state: AtomicU8::new(0), holder: AtomicU64::new(0), queue: Locked::new(WaitList::new()) }
+            Self { state: AtomicU64::new(0), queue: Locked::new(WaitList::new()) }
         }
     }
 
     #[inline]
     pub(crate) fn try_acquire(&self) -> bool {
         // Acquire pairs with the Release in `release` and `release_contended`.
-        let acquired = self.state.compare_exchange(0, HELD, Acquire, Relaxed).is_ok();
-        if acquired {
-            self.note_holder();
-        }
-        acquired
+        self.state.compare_exchange(0, held_by_current(), Acquire, Relaxed).is_ok()
     }
 
     /// Returns false only if the deadline passed. That is computed only if there is a wait.
@@ -64,14 +60,9 @@ impl RawMutex {
         self.try_acquire() || self.acquire_contended(reason, deadline())
     }
 
-    #[inline]
-    fn note_holder(&self) {
-        self.holder.store(current_id().as_u64(), Relaxed);
-    }
-
     pub(crate) fn is_held(&self) -> bool {
         // Relaxed: the answer is stale at once, and guards no data.
-        self.state.load(Relaxed) & HELD != 0
+        self.state.load(Relaxed) != 0
     }
 
     #[cold]
@@ -79,15 +70,15 @@ impl RawMutex {
         if self.spin() {
             return true;
         }
-        let mut woken = false;
+        let (held, mut woken) = (held_by_current(), false);
         loop {
             let mut queue = self.queue.lock();
             let for_the_others = if queue.has_queue() { QUEUED } else { 0 };
             let take_or_mark =
-                |state| Some(if state & HELD == 0 { HELD | for_the_others } else { HELD | QUEUED });
+                |state| Some(if state == 0 { held | for_the_others } else { state | QUEUED });
             // Acquire as in `try_acquire`.
             if self.state.fetch_update(Acquire, Relaxed, take_or_mark) == Ok(0) {
-                break;
+                return true;
             }
             let wait = Wait::open();
             let key = if woken {
@@ -97,12 +88,16 @@ impl RawMutex {
             };
             drop(queue);
             // SAFETY: `self` is borrowed until this is cleared below.
-            unsafe { set_awaited_lock(Some(&self.holder)) };
+            unsafe { set_awaited_lock(Some(&self.state)) };
             let outcome = block(&wait, reason, deadline, Cancellable::No);
             // SAFETY: `None` lends nothing.
             unsafe { set_awaited_lock(None) };
             match outcome {
-                Ok(HANDED_OVER) => break,
+                Ok(HANDED_OVER) => {
+                    // Relaxed: this only adds the id.
+                    self.state.fetch_or(held, Relaxed);
+                    return true;
+                }
                 Ok(_) => woken = true,
                 Err(_) => {
                     self.queue.lock().remove(key);
@@ -110,8 +105,6 @@ impl RawMutex {
                 }
             }
         }
-        self.note_holder();
-        true
     }
 
     fn spin(&self) -> bool {
@@ -124,9 +117,8 @@ impl RawMutex {
     /// Unlocks. With `fair`, a waiter gets the mutex before anyone else can take it.
     #[inline]
     pub(crate) fn release(&self, fair: bool) {
-        self.holder.store(0, Relaxed);
         // Release pairs with the Acquire of whoever locks next.
-        if self.state.compare_exchange(HELD, 0, Release, Relaxed).is_err() {
+        if self.state.fetch_and(QUEUED, Release) & QUEUED != 0 {
             self.release_contended(fair);
         }
     }
@@ -138,8 +130,7 @@ impl RawMutex {
         let mut queue = self.queue.lock();
         while let Some(key) = queue.front() {
             let token = if fair { HANDED_OVER } else { queue[key] };
-            if queue.wake_with(key, token, &mut wakes) {
-                queue.remove(key);
+            if queue.release(key, token, &mut wakes).is_some() {
                 if token == HANDED_OVER {
                     // The state stays as it is, and the wake orders the two holders.
                     return;
@@ -150,6 +141,12 @@ impl RawMutex {
         // Release as in `release`. Nobody else changes a held state without the queue's lock.
         self.state.store(0, Release);
     }
+}
+
+/// The state of a mutex that the caller holds and nobody waits for.
+#[inline]
+fn held_by_current() -> u64 {
+    current_id().as_u64() << HOLDER_SHIFT
 }
 
 impl fmt::Debug for RawMutex {

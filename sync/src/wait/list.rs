@@ -84,8 +84,11 @@ impl<P: Default> WaitList<P> {
 
     #[inline(always)]
     pub(crate) fn push_back(&mut self, sleeper: Sleeper, payload: P) -> Key {
-        let key = self.push_detached(sleeper, payload);
-        self.link(key, self.tail, END)
+        let previous = self.tail;
+        let key = self.fill_free(previous, sleeper, payload);
+        *self.link_after(previous) = key.0;
+        self.tail = key.0;
+        key
     }
 
     /// Opens a wait for the current task, and queues it at the back.
@@ -97,24 +100,33 @@ impl<P: Default> WaitList<P> {
     }
 
     pub(crate) fn push_front(&mut self, sleeper: Sleeper, payload: P) -> Key {
-        let key = self.push_detached(sleeper, payload);
-        self.link(key, END, self.head)
+        let key = self.fill_free(END, sleeper, payload);
+        let next = mem::replace(&mut self.head, key.0);
+        self.node(key.0).next = next;
+        *self.link_before(next) = key.0;
+        key
     }
 
     /// Adds a node that only [`wake`](Self::wake) reaches.
     #[inline(always)]
     pub(crate) fn push_detached(&mut self, sleeper: Sleeper, payload: P) -> Key {
+        self.fill_free(DETACHED, sleeper, payload)
+    }
+
+    /// Takes a free node. It has nothing after it, and nothing leads to it yet.
+    #[inline(always)]
+    fn fill_free(&mut self, previous: u32, sleeper: Sleeper, payload: P) -> Key {
         // Growing fails only fatally. With nothing to drop on that path, both stay in registers.
         let (sleeper, payload) = (ManuallyDrop::new(sleeper), ManuallyDrop::new(payload));
         if self.free == END {
             self.grow();
         }
         let key = Key(self.free);
-        let node = self.node(key.0);
+        let (sleeper, payload) =
+            (ManuallyDrop::into_inner(sleeper), ManuallyDrop::into_inner(payload));
+        let node = Node { previous, next: END, sleeper, payload };
         // A free node holds defaults, which own nothing.
-        mem::forget(mem::replace(&mut node.sleeper, ManuallyDrop::into_inner(sleeper)));
-        mem::forget(mem::replace(&mut node.payload, ManuallyDrop::into_inner(payload)));
-        self.free = node.next;
+        self.free = ManuallyDrop::new(mem::replace(self.node(key.0), node)).next;
         self.len += 1;
         key
     }
@@ -128,13 +140,18 @@ impl<P: Default> WaitList<P> {
     #[inline(always)]
     pub(crate) fn remove(&mut self, key: Key) -> P {
         self.detach(key);
-        let free = mem::replace(&mut self.free, key.0);
-        let node = self.node(key.0);
+        self.free(key)
+    }
+
+    #[inline(always)]
+    fn free(&mut self, detached: Key) -> P {
+        let free = mem::replace(&mut self.free, detached.0);
+        let node = self.node(detached.0);
         debug_assert!(!matches!(node.sleeper, Sleeper::Future(_)), "a waker would leak");
         node.next = free;
         let payload = ManuallyDrop::new(mem::take(&mut node.payload));
         self.len -= 1;
-        if self.nodes.len() > KEPT_NODES && self.len == 0 {
+        if self.len == 0 && self.nodes.len() > KEPT_NODES {
             self.shrink();
         }
         ManuallyDrop::into_inner(payload)
@@ -145,16 +162,16 @@ impl<P: Default> WaitList<P> {
     pub(crate) fn wake(&mut self, key: Key, wakes: &mut Wakes) -> bool {
         self.detach(key);
         // SAFETY: the node is in this list, and `&mut self` comes from the list's lock.
-        unsafe { self.node(key.0).sleeper.wake(wakes) }
+        unsafe { self.node(key.0).sleeper.wake(None, wakes) }
     }
 
-    /// As [`wake`](Self::wake), telling a task `token` instead of the one that it enlisted with.
+    /// Wakes the task at `key` with `token` instead of the one that it enlisted with, and removes its
+    /// node. `None` if it was no longer waiting; the node is then only detached.
     #[inline(always)]
-    pub(crate) fn wake_with(&mut self, key: Key, token: u32, wakes: &mut Wakes) -> bool {
-        if let Sleeper::Task(_, enlisted) = &mut self.node(key.0).sleeper {
-            *enlisted = token;
-        }
-        self.wake(key, wakes)
+    pub(crate) fn release(&mut self, key: Key, token: u32, wakes: &mut Wakes) -> Option<P> {
+        self.detach(key);
+        // SAFETY: as in `wake`.
+        unsafe { self.node(key.0).sleeper.wake(Some(token), wakes) }.then(|| self.free(key))
     }
 
     /// Wakes the first owner that is still waiting.
@@ -174,7 +191,7 @@ impl<P: Default> WaitList<P> {
 
     /// Wakes the first task that is still waiting, and removes its node. False if there was none.
     pub(crate) fn release_first(&mut self, wakes: &mut Wakes) -> bool {
-        self.wake_first(wakes).map(|key| self.remove(key)).is_some()
+        self.wake_first(wakes).map(|key| self.free(key)).is_some()
     }
 
     /// Returns how many tasks were still waiting.
@@ -207,15 +224,6 @@ impl<P: Default> WaitList<P> {
     #[cold]
     fn shrink(&mut self) {
         *self = Self::new();
-    }
-
-    #[inline(always)]
-    fn link(&mut self, key: Key, previous: u32, next: u32) -> Key {
-        let node = self.node(key.0);
-        (node.previous, node.next) = (previous, next);
-        *self.link_after(previous) = key.0;
-        *self.link_before(next) = key.0;
-        key
     }
 
     #[inline]

@@ -30,21 +30,21 @@ impl Sleeper {
     }
 
     /// Wins the sleeper's wait and adds it to `wakes`, unless a timeout, a cancel or another list
-    /// has won already.
+    /// has won already. A task is told `token`, or else the one that it enlisted with.
     ///
     /// # Safety
     ///
     /// The sleeper must be in a list whose lock the caller holds.
     #[inline(always)]
-    pub(super) unsafe fn wake(&mut self, wakes: &mut Wakes) -> bool {
-        let Self::Task(waiter, token) = *self else { return self.wake_future(wakes) };
+    pub(super) unsafe fn wake(&mut self, token: Option<u32>, wakes: &mut Wakes) -> bool {
+        let Self::Task(waiter, enlisted) = *self else { return self.wake_future(wakes) };
         *self = Self::Nobody;
         if wakes.latest.is_some() {
             wakes.make_room();
         }
         // SAFETY: a task that has not been woken through this node locks the list to leave it, so
         // it cannot have moved on.
-        let wakeup = unsafe { waiter.wake(token) };
+        let wakeup = unsafe { waiter.wake(token.unwrap_or(enlisted)) };
         // The slot is empty; an assignment would keep a destructor for it on the hot path.
         mem::forget(mem::replace(&mut wakes.latest, wakeup));
         wakes.latest.is_some()
@@ -88,14 +88,9 @@ impl Wakes {
     pub(crate) fn deliver(&mut self) {
         if self.more.is_some() {
             self.deliver_batch();
-        } else if self.latest.is_some() {
-            self.deliver_one();
+        } else if let Some(wakeup) = self.latest.take() {
+            wakeup.deliver();
         }
-    }
-
-    #[inline(never)] // Keeps the scheduler's spills out of frames that go on to park.
-    fn deliver_one(&mut self) {
-        self.latest = None;
     }
 
     #[cold]
