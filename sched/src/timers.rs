@@ -22,7 +22,7 @@ const KEPT_CAPACITY: usize = 256;
 
 /// A timer may be late by this fraction of its length, up to the limit below, so that an idle worker
 /// wakes once for many. A wake costs about 10 µs of CPU, and firing a timer a twentieth of that.
-const SLACK_FRACTION: Nanos = 64;
+const SLACK_FRACTION: Nanos = 2048;
 const MOST_SLACK: Nanos = 1 << 18;
 
 /// Rounds `due` up to a time that its neighbours will share.
@@ -183,7 +183,9 @@ mod tests {
 
     #[test]
     fn coalescing_is_never_early_and_keeps_short_timers_sharp() {
-        for (length, most_late) in [(0, 0), (100_000, 1_600), (5_000_000_000, MOST_SLACK)] {
+        for (length, most_late) in
+            [(0, 0), (100_000, 50), (50_000_000, 25_000), (5_000_000_000, MOST_SLACK)]
+        {
             for now in [1, 999_999, 123_456_789] {
                 let due = now + length;
                 assert!((due..=due + most_late).contains(&coalesce(due, now)));
