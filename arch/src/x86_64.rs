@@ -107,27 +107,33 @@ unsafe extern "C" fn begin() -> ! {
     )
 }
 
-/// Loads FS from r8, keeping every register but rax, rcx, rsi, r9 and r11.
+/// Loads FS from r8, keeping every register but rax, rcx, rsi, r9 and r11, and goes on with `$then`,
+/// which does not fall through. The usual way takes no branch.
 macro_rules! load_thread_pointer {
-    () => {
-        "test r8b, 1
-         jnz 3f
-         wrfsbase r8
-         jmp 4f
-      3: mov r9, rdi
-         mov edi, {set_fs}
-         lea rsi, [r8 - 1]
-         mov eax, {arch_prctl}
-         syscall
-         mov rdi, r9
-      4:"
+    ($then:literal) => {
+        concat!(
+            "test r8b, 1
+             jnz 3f
+             wrfsbase r8
+          4: ",
+            $then,
+            "
+          3: mov r9, rdi
+             mov edi, {set_fs}
+             lea rsi, [r8 - 1]
+             mov eax, {arch_prctl}
+             syscall
+             mov rdi, r9
+             jmp 4b"
+        )
     };
 }
 
 /// Defines a naked switch. On entry rax = resume address, rdi = message, rsi = where to save the
-/// old context, rdx = the new one, and r8 = its thread pointer. On exit rdi = message.
+/// old context, rdx = the new one, and r8 = its thread pointer. `$resume` jumps to rdx, with
+/// rdi = message. It comes last because `wrfsbase` stalls: loads ahead of it overlap with the stall.
 macro_rules! naked_switch {
-    ($name:ident, [$($between:tt)*], $($operands:tt)*) => {
+    ($name:ident, $resume:expr, $($operands:tt)*) => {
         #[unsafe(naked)]
         unsafe extern "C" fn $name() {
             naked_asm!(
@@ -146,17 +152,16 @@ macro_rules! naked_switch {
                 "mov [rsi], rsp",
                 // Both stacks have the same shape, so the unwind rules hold across this.
                 "mov rsp, rdx",
-                $($between)*
                 "pop rbx",
                 ".cfi_def_cfa_offset 16",
                 ".cfi_restore rbx",
                 "pop rbp",
                 ".cfi_def_cfa_offset 8",
                 ".cfi_restore rbp",
-                "pop rax",
+                "pop rdx",
                 ".cfi_def_cfa_offset 0",
-                ".cfi_register rip, rax",
-                "jmp rax",
+                ".cfi_register rip, rdx",
+                $resume,
                 ".cfi_endproc",
                 $($operands)*
             )
@@ -164,10 +169,10 @@ macro_rules! naked_switch {
     };
 }
 
-naked_switch!(swap_stack, [],);
+naked_switch!(swap_stack, "jmp rdx",);
 naked_switch!(
     swap_stack_and_thread,
-    [load_thread_pointer!(),],
+    load_thread_pointer!("jmp rdx"),
     set_fs = const ARCH_SET_FS,
     arch_prctl = const libc::SYS_arch_prctl,
 );
@@ -273,12 +278,11 @@ pub unsafe extern "C" fn call_as(
         ".cfi_def_cfa_offset 16",
         "mov r8, rdx",
         "mov rdx, rsi",
-        load_thread_pointer!(),
-        "call rdx",
+        load_thread_pointer!("jmp 5f"),
+        "5: call rdx",
         "pop r8",
         ".cfi_def_cfa_offset 8",
-        load_thread_pointer!(),
-        "ret",
+        load_thread_pointer!("ret"),
         ".cfi_endproc",
         set_fs = const ARCH_SET_FS,
         arch_prctl = const libc::SYS_arch_prctl,

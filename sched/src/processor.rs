@@ -197,11 +197,13 @@ impl Processor {
         });
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn pop(&mut self) -> Option<Runnable> {
-        if let Some(task) = self.queue.take_next() {
-            return Some(task);
-        }
+        self.queue.take_next().or_else(|| self.pop_from_ring())
+    }
+
+    #[inline]
+    fn pop_from_ring(&mut self) -> Option<Runnable> {
         if self.children > 0 {
             let child = self.queue.pop_back();
             self.children = if child.is_some() { self.children - 1 } else { 0 };
@@ -211,18 +213,21 @@ impl Processor {
         self.queue.pop_front()
     }
 
-    /// Queues `yielder`, which is still running, and takes the task whose turn it is.
+    /// Ends the turn of `yielder`, which is still running: queues it, and takes the task whose turn it
+    /// is. Does neither if upkeep is due, or the next task is not at the front of the ring.
     ///
     /// # Safety
     /// As for [`LocalQueue::rotate`].
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn rotate(&mut self, yielder: &Runnable) -> Option<Runnable> {
-        if self.queue.has_next() {
-            return None;
-        }
-        self.turns = self.turns.wrapping_add(1);
+        let countdown = &self.public.pulse.countdown;
+        let left = countdown.load(Relaxed).checked_sub(1)?;
         // SAFETY: the caller's promise.
-        unsafe { self.queue.rotate(yielder.header().cast()) }
+        let next = unsafe { self.queue.rotate(yielder.header().cast()) }?;
+        countdown.store(left, Relaxed);
+        self.turns = self.turns.wrapping_add(1);
+        self.end_turn();
+        Some(next)
     }
 
     /// Gives up the turn: children wait for turns of their own.

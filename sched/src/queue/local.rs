@@ -238,28 +238,31 @@ impl<T: Pointer> LocalQueue<T> {
         Some(unsafe { self.0.take(before.head) })
     }
 
-    /// Takes the front and adds `item` at the back in one atomic step, or does neither. A thief that
-    /// claims `item` waits for [`settle`](Self::settle), so a task may queue itself before it switches.
+    /// Takes the front and adds `item` at the back in one atomic step, or does neither, as when
+    /// run-next is filled or a thief is at work. A thief that claims `item` waits for
+    /// [`settle`](Self::settle), so a task may queue itself before it switches.
     ///
     /// # Safety
     /// On success `item` belongs to the queue, as if from `into_raw`, and `settle` is called before
     /// the owner takes anything else.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn rotate(&mut self, item: NonNull<()>) -> Option<T> {
         let ring = &*self.0;
         let now = ring.positions();
-        let after = Positions { tail: now.tail.wrapping_add(1), ..now.without_front()? };
-        if now.room() == 0 {
+        let is_full = usize::from(now.len()) == CAPACITY;
+        if self.has_next() || now.reserved != now.head || now.len() == 0 || is_full {
             return None;
         }
+        let head = now.head.wrapping_add(1);
+        let front = ring.slot(now.head).load(Relaxed);
         ring.slot(now.tail).store(item.as_ptr(), Relaxed);
         ring.unsettled.store(true, Relaxed);
-        if !ring.try_move(now, after) {
+        if !ring.try_move(now, Positions { reserved: head, head, tail: now.tail.wrapping_add(1) }) {
             self.settle();
             return None;
         }
         // SAFETY: claimed just above.
-        Some(unsafe { ring.take(now.head) })
+        Some(unsafe { T::from_raw(NonNull::new_unchecked(front)) })
     }
 
     #[inline]

@@ -88,15 +88,23 @@ impl Worker {
 
     #[inline(always)]
     pub(crate) fn yield_now(&self, mut core: Entered<'_, Core>) {
-        let (mut exit, mut next) = (Exit::Yield, None);
-        if let Core { processor: Some(processor), current: Some(task), .. } = &mut *core {
+        if let Core { processor: Some(processor), current: Some(task), .. } = &mut *core
+            // SAFETY: `see_off` settles the queue, and forgets this `Runnable`.
+            && let Some(next) = unsafe { processor.rotate(task) }
+        {
+            self.suspend(core, Exit::Rotate, Some(next));
+        } else {
+            self.yield_without_rotating(core);
+        }
+    }
+
+    #[inline(never)]
+    fn yield_without_rotating(&self, mut core: Entered<'_, Core>) {
+        let mut next = None;
+        if let Some(processor) = &mut core.processor {
             processor.end_turn();
             if processor.count_down() {
-                // SAFETY: `see_off` settles the queue, and forgets this `Runnable`.
-                (exit, next) = match unsafe { processor.rotate(task) } {
-                    None => (Exit::Yield, processor.pop()),
-                    next => (Exit::Rotate, next),
-                };
+                next = processor.pop();
                 if next.is_none() {
                     if processor.public.backlog.len() + self.runtime.global.len() == 0 {
                         return;
@@ -105,7 +113,7 @@ impl Worker {
                 }
             }
         }
-        self.suspend(core, exit, next);
+        self.suspend(core, Exit::Yield, next);
     }
 
     /// Yields if the task has lost its processor, has had its slice, or is keeping a timer waiting.
@@ -144,14 +152,20 @@ impl Worker {
 
     #[inline(always)]
     fn suspend(&self, mut core: Entered<'_, Core>, exit: Exit, next: Option<Runnable>) {
-        let jump = self.leave(&mut core, exit, next);
+        let jump = match core.leave_privately(exit, next) {
+            Ok(jump) => jump,
+            Err(next) => {
+                std::hint::cold_path();
+                self.leave(&mut core, exit, next)
+            }
+        };
         std::mem::forget(core);
-        // SAFETY: `leave` made the jump, and whoever resumes this task sends its worker.
+        // SAFETY: the jump was just made, and whoever resumes this task sends its worker.
         unsafe { Self::arrive(jump.take(self)) };
     }
 
     /// Makes the current task the outgoing one, and `next`, or else the worker's own context, ready.
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn leave(&self, core: &mut Core, exit: Exit, next: Option<Runnable>) -> Jump {
         let task = core.current.as_ref().expect("a task is running");
         // SAFETY: the record outlives this call.
@@ -241,6 +255,21 @@ impl Worker {
     #[inline(always)]
     pub(super) fn see_off(&self, core: &mut Core) -> bool {
         let Some(Outgoing { task, exit, unlock_lane }) = core.outgoing.take() else { return false };
+        match exit {
+            Exit::Rotate if !unlock_lane => core.held().queue.settle(),
+            Exit::Park if !unlock_lane => {
+                return task
+                    .park()
+                    .is_some_and(|task| self.put_away(core, task, Exit::Yield, false));
+            }
+            _ => return self.put_away(core, task, exit, unlock_lane),
+        }
+        false
+    }
+
+    /// [`see_off`](Self::see_off) in full, out of line so that the common cases save no registers.
+    #[inline(never)]
+    fn put_away(&self, core: &mut Core, task: Runnable, exit: Exit, unlock_lane: bool) -> bool {
         let mut queued = false;
         let mut requeue = |task| {
             core.requeue(task, &self.runtime);
@@ -260,6 +289,33 @@ impl Worker {
 }
 
 impl Core {
+    /// [`Worker::leave`] for the common case, in which both tasks have been suspended before and have
+    /// private lanes. Otherwise it hands `next` back.
+    #[inline(always)]
+    fn leave_privately(
+        &mut self,
+        exit: Exit,
+        next: Option<Runnable>,
+    ) -> Result<Jump, Option<Runnable>> {
+        let (Some(processor), Some(current), Some(incoming)) =
+            (&self.processor, &mut self.current, &next)
+        else {
+            return Err(next);
+        };
+        let (own, other) = (&current.context, &incoming.context);
+        let is_common = own.private_thread().is_some() && own.registration.get().is_some();
+        let thread = other.private_thread().filter(|_| is_common && !other.detour.get());
+        let (Some(_), save, to) = (thread, own.saved.as_ptr(), other.saved.get()) else {
+            return Err(next);
+        };
+        let pulse = &processor.public.pulse;
+        current.since.store(pulse.millis.load(Relaxed), Relaxed);
+        pulse.switches.add(1);
+        let task = std::mem::replace(current, next.expect("matched above"));
+        self.outgoing = Some(Outgoing { task, exit, unlock_lane: false });
+        Ok(Jump { save, to, thread })
+    }
+
     /// The next task, unless finding it is a job for the worker's own context.
     #[inline(always)]
     pub(super) fn pick(&mut self) -> Option<Runnable> {
