@@ -137,6 +137,10 @@ impl Epoll {
                 io::ErrorKind::QuotaExceeded,
                 "too many descriptors are being watched; raise fs.epoll.max_user_watches",
             )),
+            Err(Errno::EXIST) => Err(io::Error::new(
+                io::ErrorKind::AlreadyExists,
+                "another wrapper is waiting on this descriptor; share that one, or wrap a duplicate",
+            )),
             result => {
                 result?;
                 self.sources.fetch_add(1, Relaxed);

@@ -3,6 +3,8 @@
 //! - An event advances the tick and wakes the oldest waiter alone.
 //! - One edge may stand for many connections or datagrams, so a woken waiter holds a baton. It
 //!   either meets `WouldBlock` and enlists again, or wakes the next waiter as it leaves.
+//! - A *selective* waiter may meet `WouldBlock` while there is something for the others, so its
+//!   baton would prove nothing. Once one has enlisted, every event wakes everybody.
 //! - The tick changes only under the queue's lock, so enlisting cannot miss an event.
 
 use std::collections::VecDeque;
@@ -39,6 +41,8 @@ pub struct Readiness {
 struct Queue {
     /// Which use of this record events must be meant for.
     generation: u32,
+    /// A selective waiter has enlisted during this use.
+    wakes_all: bool,
     next_ticket: u64,
     /// Ordered by ticket.
     waiters: VecDeque<(u64, Waker)>,
@@ -57,6 +61,13 @@ fn wake_oldest(mut queue: MutexGuard<'_, Queue>) {
     if let Some((_, waker)) = oldest {
         waker.wake();
     }
+}
+
+#[cold]
+fn wake_all(mut queue: MutexGuard<'_, Queue>) {
+    let waiters = std::mem::take(&mut queue.waiters);
+    drop(queue);
+    waiters.into_iter().for_each(|(_, waker)| waker.wake());
 }
 
 impl Readiness {
@@ -90,7 +101,13 @@ impl Readiness {
     /// A place in the queue, not yet taken, to keep for the whole of one operation.
     #[inline]
     pub fn waiter(&self) -> Waiter<'_> {
-        Waiter { readiness: self, ticket: None }
+        Waiter { readiness: self, ticket: None, is_selective: false }
+    }
+
+    /// As [`waiter`](Self::waiter), for an operation that may want only some of what arrives.
+    #[inline]
+    pub fn selective_waiter(&self) -> Waiter<'_> {
+        Waiter { readiness: self, ticket: None, is_selective: true }
     }
 
     /// Counts an event, unless it was meant for an earlier use of this record.
@@ -100,14 +117,18 @@ impl Readiness {
             // The lock orders writers; the store pairs with the load in `tick`.
             let tick = self.tick.load(Relaxed) + EVENT;
             self.tick.store(if irregular { tick | IRREGULAR } else { tick }, Release);
-            wake_oldest(queue);
+            if queue.wakes_all && queue.waiters.len() > 1 {
+                wake_all(queue)
+            } else {
+                wake_oldest(queue)
+            }
         }
     }
 
     /// Forgets everything, ready for another descriptor.
     pub(crate) fn reset(&self, generation: u32) {
         let mut queue = self.lock();
-        queue.generation = generation;
+        (queue.generation, queue.wakes_all) = (generation, false);
         // Relaxed: the next owner gets the record through the free list's lock.
         self.tick.store(0, Relaxed);
         self.drained_at.store(NEVER, Relaxed);
@@ -127,6 +148,7 @@ pub struct Waiter<'a> {
     readiness: &'a Readiness,
     /// A ticket that is no longer in the queue is the baton.
     ticket: Option<u64>,
+    is_selective: bool,
 }
 
 impl Waiter<'_> {
@@ -140,6 +162,7 @@ impl Waiter<'_> {
         if self.readiness.tick() != seen {
             return false;
         }
+        queue.wakes_all |= self.is_selective;
         if self.ticket.and_then(|ticket| queue.position(ticket)).is_none() {
             let ticket = queue.next_ticket;
             queue.next_ticket += 1;

@@ -54,7 +54,8 @@ pub fn wait_on_thread(
         Err(error) => return Err(error.into()),
     }
     if !watched[1].revents().is_empty() {
-        rustix::io::read(bell, &mut [0; 8])?;
+        // This fails only if a forked child, which shares the bell, has silenced it first.
+        let _ = rustix::io::read(bell, &mut [0; 8]);
     }
     Ok(())
 }

@@ -143,15 +143,18 @@ impl<F: AsFd> Polled<F> {
     }
 
     /// Calls `attempt` until it gives anything but `WouldBlock`, waiting for input in between.
+    ///
+    /// Each event has every waiting call try again, so calls may wait for different things, such
+    /// as a socket's data and its error queue.
     #[inline]
     pub fn read_with<T>(&self, attempt: impl FnMut(&F) -> io::Result<T>) -> io::Result<T> {
-        self.perform(Operation::READ, attempt)
+        self.perform(Operation::READ.selective(), attempt)
     }
 
     /// Calls `attempt` until it gives anything but `WouldBlock`, waiting for room in between.
     #[inline]
     pub fn write_with<T>(&self, attempt: impl FnMut(&F) -> io::Result<T>) -> io::Result<T> {
-        self.perform(Operation::WRITE, attempt)
+        self.perform(Operation::WRITE.selective(), attempt)
     }
 
     #[inline]
@@ -227,21 +230,21 @@ impl<F: AsFd> Polled<F> {
 
 impl<F: AsFd> Read for &Polled<F> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.read_with(|io| Ok(rustix::io::read(io, &mut *buffer)?))
+        self.perform(Operation::READ, |io| Ok(rustix::io::read(io, &mut *buffer)?))
     }
 
     fn read_vectored(&mut self, buffers: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
-        self.read_with(|io| Ok(rustix::io::readv(io, buffers)?))
+        self.perform(Operation::READ, |io| Ok(rustix::io::readv(io, buffers)?))
     }
 }
 
 impl<F: AsFd> Write for &Polled<F> {
     fn write(&mut self, buffer: &[u8]) -> io::Result<usize> {
-        self.write_with(|io| Ok(rustix::io::write(io, buffer)?))
+        self.perform(Operation::WRITE, |io| Ok(rustix::io::write(io, buffer)?))
     }
 
     fn write_vectored(&mut self, buffers: &[IoSlice<'_>]) -> io::Result<usize> {
-        self.write_with(|io| Ok(rustix::io::writev(io, buffers)?))
+        self.perform(Operation::WRITE, |io| Ok(rustix::io::writev(io, buffers)?))
     }
 
     fn flush(&mut self) -> io::Result<()> {

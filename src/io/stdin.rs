@@ -10,6 +10,7 @@ use rustix::stdio;
 
 use super::Polled;
 use super::macros::{forward, lends_descriptor};
+use super::wait::Operation;
 
 static INPUT: LazyLock<Mutex<BufReader<Unbuffered>>> =
     LazyLock::new(|| Mutex::new(BufReader::new(Unbuffered)));
@@ -21,8 +22,9 @@ impl Read for Unbuffered {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         // Wrapped anew each time, since the program may have redirected it. The call itself can
         // still sleep: on a file, or if another process took the input first.
-        Polled::from_blocking(stdio::stdin())
-            .read_with(|input| Ok(blocking(|| rustix::io::read(input, &mut *buffer))?))
+        Polled::from_blocking(stdio::stdin()).perform(Operation::READ, |input| {
+            Ok(blocking(|| rustix::io::read(input, &mut *buffer))?)
+        })
     }
 }
 

@@ -45,6 +45,8 @@ macro_rules! write_through {
 macro_rules! output_stream {
     ($name:literal, $function:ident, $handle:ident, $lock:ident) => {
         #[doc = concat!("A handle to the process's ", $name, ", be it a terminal, a pipe or a file.")]
+        ///
+        /// It writes as another thread, so it waits for ever if the caller holds std's lock.
         pub fn $function() -> $handle {
             $handle(())
         }

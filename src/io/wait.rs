@@ -21,15 +21,25 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(10);
 pub(crate) struct Operation {
     pub(super) direction: Direction,
     reason: Reason,
+    /// Its `WouldBlock` says nothing of what another operation would find.
+    is_selective: bool,
 }
 
 impl Operation {
-    pub(crate) const READ: Self = Self { direction: Direction::Read, reason: Reason::Read };
-    pub(crate) const WRITE: Self = Self { direction: Direction::Write, reason: Reason::Write };
-    pub(crate) const ACCEPT: Self = Self { direction: Direction::Read, reason: Reason::Accept };
-    pub(crate) const CONNECT: Self = Self { direction: Direction::Write, reason: Reason::Connect };
-    pub(crate) const EXIT: Self = Self { direction: Direction::Read, reason: Reason::Process };
-    pub(crate) const SIGNAL: Self = Self { direction: Direction::Read, reason: Reason::Signal };
+    pub(crate) const READ: Self = Self::new(Direction::Read, Reason::Read);
+    pub(crate) const WRITE: Self = Self::new(Direction::Write, Reason::Write);
+    pub(crate) const ACCEPT: Self = Self::new(Direction::Read, Reason::Accept);
+    pub(crate) const CONNECT: Self = Self::new(Direction::Write, Reason::Connect);
+    pub(crate) const EXIT: Self = Self::new(Direction::Read, Reason::Process);
+    pub(crate) const SIGNAL: Self = Self::new(Direction::Read, Reason::Signal);
+
+    const fn new(direction: Direction, reason: Reason) -> Self {
+        Self { direction, reason, is_selective: false }
+    }
+
+    pub(super) const fn selective(self) -> Self {
+        Self { is_selective: true, ..self }
+    }
 }
 
 /// What the current task's poller had seen of a descriptor just before an attempt.
@@ -64,7 +74,7 @@ impl<'a> Observation<'a> {
 #[inline]
 pub(super) fn until_ready<F: AsFd, T>(
     source: &Source<F>,
-    Operation { direction, reason }: Operation,
+    Operation { direction, reason, is_selective }: Operation,
     timeout: Option<Duration>,
     is_futile: impl FnOnce(Observation<'_>) -> bool,
     mut attempt: impl FnMut(Observation<'_>) -> io::Result<T>,
@@ -89,7 +99,8 @@ pub(super) fn until_ready<F: AsFd, T>(
         None => with_poller(|poller| source.register(poller, direction)).transpose()?,
         known => known,
     };
-    let mut waiter = readiness.map(Readiness::waiter);
+    let mut waiter =
+        readiness.map(|it| if is_selective { it.selective_waiter() } else { it.waiter() });
     loop {
         match &mut waiter {
             Some(waiter) => park_task(waiter, seen.tick, reason, deadline)?,

@@ -55,7 +55,9 @@ pub(super) fn accept<F: AsFd, T>(
 
 #[inline]
 pub(super) fn send<F: AsFd>(stream: &Polled<F>, buffer: &[u8]) -> io::Result<usize> {
-    stream.write_with(|socket| Ok(rustix::net::send(socket, buffer, SendFlags::NOSIGNAL)?))
+    stream.perform(Operation::WRITE, |socket| {
+        Ok(rustix::net::send(socket, buffer, SendFlags::NOSIGNAL)?)
+    })
 }
 
 pub(super) fn send_vectored<F: AsFd>(
@@ -63,7 +65,7 @@ pub(super) fn send_vectored<F: AsFd>(
     buffers: &[IoSlice<'_>],
 ) -> io::Result<usize> {
     let buffers = &buffers[..buffers.len().min(libc::UIO_MAXIOV as usize)];
-    stream.write_with(|socket| {
+    stream.perform(Operation::WRITE, |socket| {
         SockRef::from(socket).send_vectored_with_flags(buffers, libc::MSG_NOSIGNAL)
     })
 }
@@ -168,7 +170,7 @@ macro_rules! receive_methods {
     ($($(#[$attribute:meta])* fn $name:ident -> $result:ty;)*) => {$(
         $(#[$attribute])*
         pub fn $name(&self, buffer: &mut [u8]) -> std::io::Result<$result> {
-            self.0.read_with(|socket| socket.$name(buffer))
+            self.0.perform($crate::io::wait::Operation::READ, |socket| socket.$name(buffer))
         }
     )*};
 }

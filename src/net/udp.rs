@@ -7,6 +7,7 @@ use super::resolve::{no_address, resolve, try_each};
 use super::socket::{receive_methods, socket, transfer_methods, ttl_methods};
 use crate::io::Polled;
 use crate::io::macros::delegate;
+use crate::io::wait::Operation;
 
 socket! {
     /// A UDP socket, as [`std::net::UdpSocket`] is. Each datagram reaches one of the tasks that share it.
@@ -26,13 +27,13 @@ impl UdpSocket {
 
     /// Sends one datagram to the connected peer.
     pub fn send(&self, buffer: &[u8]) -> io::Result<usize> {
-        self.0.write_with(|socket| socket.send(buffer))
+        self.0.perform(Operation::WRITE, |socket| socket.send(buffer))
     }
 
     /// Sends one datagram to the first of the addresses.
     pub fn send_to<A: ToSocketAddrs>(&self, buffer: &[u8], address: A) -> io::Result<usize> {
         let address = resolve(address)?.next().ok_or_else(no_address)?;
-        self.0.write_with(|socket| socket.send_to(buffer, address))
+        self.0.perform(Operation::WRITE, |socket| socket.send_to(buffer, address))
     }
 
     receive_methods! {

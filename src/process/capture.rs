@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 
 use crate::io::Polled;
-use crate::io::wait::would_block;
+use crate::io::wait::{Operation, would_block};
 
 /// The most to take from one pipe before turning to the other: a pipe's default capacity.
 const TURN: u64 = 64 * 1024;
@@ -24,7 +24,7 @@ pub(super) fn capture(pipes: [Option<OwnedFd>; 2]) -> io::Result<[Vec<u8>; 2]> {
 
     let mut outputs = [Vec::new(), Vec::new()];
     while !open.is_empty() {
-        either.read_with(|either| {
+        either.perform(Operation::READ, |either| {
             let mut progress = Err(io::ErrorKind::WouldBlock.into());
             for position in (0..open.len()).rev() {
                 let (index, pipe) = &open[position];

@@ -57,7 +57,10 @@ impl Signal {
     /// repeat the fault.
     fn bit(self) -> io::Result<u64> {
         let Self(number) = self;
-        if !(1..=64).contains(&number) || number == libc::SIGBUS || FORBIDDEN.contains(&number) {
+        // glibc keeps the numbers between the standard signals and the real-time ones.
+        let exists =
+            (1..=libc::SIGSYS).contains(&number) || (libc::SIGRTMIN()..=64).contains(&number);
+        if !exists || number == libc::SIGBUS || FORBIDDEN.contains(&number) {
             let message = format!("signal {number} cannot be received");
             return Err(io::Error::new(ErrorKind::InvalidInput, message));
         }

@@ -15,4 +15,5 @@ mod runtimes;
 mod signals;
 mod stdio;
 mod tcp;
+mod terminal;
 mod unix;

@@ -60,3 +60,33 @@ fn many_copying_tasks_read_into_their_own_frames() {
         tasks.into_iter().for_each(|(_, _, task)| task.join().unwrap());
     });
 }
+
+#[test]
+fn a_call_that_wants_something_else_keeps_no_input_from_the_others() {
+    crate::support::on_each_runtime(|| {
+        let (reader, writer) = std::io::pipe().unwrap();
+        let reader = Polled::new(reader).unwrap();
+        greenlane::scope(|scope| {
+            let selective =
+                scope.spawn(|| reader.read_with(|_| Err::<(), _>(ErrorKind::WouldBlock.into())));
+            greenlane::sleep(MOMENT);
+            let sender = send_later(writer.try_clone().unwrap(), "mine");
+            expect(&reader, "mine");
+            sender.join().unwrap();
+            selective.cancel();
+            assert_cancelled(selective.join().unwrap());
+        });
+    });
+}
+
+#[test]
+fn two_wrappers_of_one_descriptor_are_told_to_share() {
+    on_procs(1, || {
+        let (reader, _writer) = std::io::pipe().unwrap();
+        let [mut first, mut second] = [(); 2].map(|()| Polled::new(&reader).unwrap());
+        first.set_read_timeout(Some(MOMENT)).unwrap();
+        assert_kind(first.read(&mut [0]), ErrorKind::WouldBlock);
+        let error = second.read(&mut [0]).unwrap_err();
+        assert!(error.to_string().contains("wrap a duplicate"), "{error}");
+    });
+}

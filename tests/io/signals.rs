@@ -37,3 +37,14 @@ fn signals_that_cannot_be_received_are_refused() {
         assert_kind(Signals::new([number]), ErrorKind::InvalidInput);
     }
 }
+
+#[test]
+fn a_refused_subscription_installs_no_handler() {
+    support::alone(|| {
+        for reserved in libc::SIGSYS + 1..libc::SIGRTMIN() {
+            assert_kind(Signals::new([libc::SIGTERM, reserved]), ErrorKind::InvalidInput);
+        }
+        // SAFETY: the default action may be set for any signal.
+        assert_eq!(unsafe { libc::signal(libc::SIGTERM, libc::SIG_DFL) }, libc::SIG_DFL);
+    });
+}

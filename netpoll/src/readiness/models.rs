@@ -84,6 +84,17 @@ fn loom_a_waiter_that_gives_up_passes_its_wake_up_on() {
 }
 
 #[test]
+fn loom_a_selective_waiter_keeps_no_event_from_the_others() {
+    model(|socket| {
+        let mut selective = socket.readiness.selective_waiter();
+        assert!(selective.enlist(Tick::default(), Waker::noop().clone()));
+        let taker = spawn(socket, Socket::take_one);
+        socket.deliver(1);
+        taker.join().unwrap();
+    });
+}
+
+#[test]
 fn loom_a_short_read_never_hides_later_data() {
     model(|socket| {
         let sender = spawn(socket, |socket| (0..2).for_each(|_| socket.deliver(1)));

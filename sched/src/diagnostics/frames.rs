@@ -32,7 +32,9 @@ unsafe fn locate(task: &Header) -> Option<(&Stack, Option<(usize, &Segment)>)> {
             let segment = (*context.segment.as_ptr()).as_ref();
             (stack, segment.map(|segment| (stack.top().addr(), segment)))
         } else {
-            ((*context.stack.as_ptr()).as_ref()?, crate::cold::frozen_frames(task))
+            // In this order, because the first takes the stack out of its cell and puts it back.
+            let frozen = crate::cold::frozen_frames(task);
+            ((*context.stack.as_ptr()).as_ref()?, frozen)
         }
     };
     Some((stack, copy.map(|(limit, segment)| (limit - segment.bytes(), segment))))
