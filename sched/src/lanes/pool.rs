@@ -6,6 +6,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::{Duration, Instant};
 use std::{io, ptr};
 
+use crossbeam_utils::CachePadded;
+
 use super::{Kind, Lane};
 use crate::shim::{Mutex, lock};
 
@@ -44,7 +46,8 @@ pub(crate) struct LanePool {
     /// cleared after a return to them, so their mutexes keep it from staying wrongly set.
     exhausted: AtomicBool,
     shared_limit: usize,
-    shared: Mutex<SharedLanes>,
+    /// Apart from `exhausted`, which every start reads.
+    shared: CachePadded<Mutex<SharedLanes>>,
 }
 
 #[derive(Default)]
@@ -63,7 +66,7 @@ impl LanePool {
             private_made: AtomicUsize::new(0),
             exhausted: AtomicBool::new(private_limit == 0),
             shared_limit,
-            shared: Mutex::new(SharedLanes { lanes, ..SharedLanes::default() }),
+            shared: Mutex::new(SharedLanes { lanes, ..SharedLanes::default() }).into(),
         })
     }
 

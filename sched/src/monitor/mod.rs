@@ -113,7 +113,7 @@ impl<'r> Monitor<'r> {
         }
         let next_errand =
             next_report.min(self.next_tidy).min(self.cold.tend(runtime, now, is_active));
-        if is_active || runtime.is_closing() && self.tick < TICK || !self.lie_dormant(next_errand) {
+        if is_active || !self.lie_dormant(next_errand) {
             thread::park_timeout(Duration::from_nanos(self.tick));
         }
     }

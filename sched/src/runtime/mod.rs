@@ -11,7 +11,7 @@ mod registry;
 mod spawn;
 
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, OnceLock, Weak, mpsc};
 use std::time::Duration;
 use std::{fmt, io, thread};
@@ -24,6 +24,7 @@ use self::config::{MOST_PROCS, check_procs};
 use self::events::Alarm;
 pub use self::metrics::{Hibernation, Metrics};
 pub(crate) use self::registry::{Registration, Registry};
+use self::spawn::OutsideCounts;
 use crate::blocking::as_thread;
 use crate::diagnostics::{DelaySampler, Recorder};
 use crate::driver::Driver;
@@ -51,16 +52,13 @@ pub struct Runtime {
     pub(crate) monitor: CachePadded<MonitorLink>,
     alarm: CachePadded<Alarm>,
     pub(crate) delay: CachePadded<DelaySampler>,
-    /// The counts of tasks for callers that hold no processor.
-    spawned_outside: CachePadded<AtomicU64>,
-    finished_outside: AtomicU64,
-    gone_outside: AtomicU64,
+    outside: CachePadded<OutsideCounts>,
     /// Every processor that there has ever been. The `Release` of the count publishes each.
     processors: Box<[OnceLock<Arc<Public>>]>,
     processor_count: AtomicUsize,
     closing: AtomicBool,
     /// Taken around `Task::hold`, so that a task that cannot be held is known not to be parked.
-    pub(crate) holding: Mutex<()>,
+    pub(crate) holding: CachePadded<Mutex<()>>,
     pub(crate) driver: Arc<dyn Driver>,
     pub(crate) clock: Clock,
     pub(crate) recorder: Recorder,
@@ -96,7 +94,11 @@ impl Runtime {
         driver: Arc<dyn Driver>,
         admission: Option<Box<dyn Admission>>,
     ) -> io::Result<Arc<Self>> {
-        let cores = core_affinity::get_core_ids().ok_or_else(io::Error::last_os_error)?;
+        let cores = core_affinity::get_core_ids().ok_or_else(|| {
+            let cause = io::Error::last_os_error();
+            let problem = format!("cannot read the CPU mask, of up to {MOST_PROCS} CPUs: {cause}");
+            io::Error::new(cause.kind(), problem)
+        })?;
         let procs = config.resolve_procs(cores.len())?;
         let stack_size = config.stack_size.map_or(Ok(StackSize::DEFAULT), StackSize::new);
         let stack_size = stack_size.map_err(|problem| invalid("stack_size", problem))?;
@@ -120,13 +122,11 @@ impl Runtime {
             monitor: CachePadded::default(),
             alarm: CachePadded::default(),
             delay: CachePadded::default(),
-            spawned_outside: CachePadded::default(),
-            finished_outside: AtomicU64::new(0),
-            gone_outside: AtomicU64::new(0),
+            outside: CachePadded::default(),
             processors: (0..MOST_PROCS).map(|_| OnceLock::new()).collect(),
             processor_count: AtomicUsize::new(0),
             closing: AtomicBool::new(false),
-            holding: Mutex::default(),
+            holding: CachePadded::default(),
             driver,
             clock: Clock::new(config.seed.is_some()),
             recorder: Recorder::default(),

@@ -6,9 +6,18 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::Runtime;
 use crate::processor::{Counter, Processor, Pulse};
+use crate::simulation::Simulation;
 use crate::task::{self, Joinable, Options, Runnable};
 use crate::worker::Worker;
 use crate::{current, schedule};
+
+/// The counts of tasks for callers that hold no processor.
+#[derive(Default)]
+pub(super) struct OutsideCounts {
+    spawned: AtomicU64,
+    finished: AtomicU64,
+    gone: AtomicU64,
+}
 
 impl Runtime {
     /// Starts a task. At the limit on tasks, it waits for room if `wait` and fails otherwise.
@@ -60,7 +69,7 @@ impl Runtime {
     /// A live task may spawn while its runtime drains; nobody else may.
     fn admit_from_outside(&self) -> io::Result<()> {
         // Counted first, so that either this sees `closing` or the monitor sees the task.
-        self.spawned_outside.fetch_add(1, SeqCst);
+        self.outside.spawned.fetch_add(1, SeqCst);
         let is_own = crate::with_runtime(|own| own.is_some_and(|own| std::ptr::eq(own, self)));
         let is_live = is_own && !current::worker().is_some_and(|worker| worker.core.is_entered());
         if self.is_closing() && !is_live {
@@ -107,7 +116,7 @@ impl Runtime {
     pub(crate) fn count_out(&self, processor: Option<&Processor>) {
         match processor {
             Some(processor) => processor.public.pulse.finished.add(1),
-            None => _ = self.finished_outside.fetch_add(1, SeqCst),
+            None => _ = self.outside.finished.fetch_add(1, SeqCst),
         }
         if let Some(admission) = &self.admission {
             admission.release();
@@ -120,15 +129,15 @@ impl Runtime {
         match processor {
             Some(processor) => processor.public.pulse.gone.add(1),
             None => {
-                self.gone_outside.fetch_add(1, SeqCst);
-                self.monitor.wake();
+                self.outside.gone.fetch_add(1, SeqCst);
+                self.simulation.as_ref().map_or_else(|| self.monitor.wake(), Simulation::summon);
             }
         }
     }
 
     /// Whether the runtime has been closed and its last task has gone.
     pub(crate) fn is_over(&self) -> bool {
-        let gone = || self.total(|pulse| &pulse.gone, &self.gone_outside);
+        let gone = || self.total(|pulse| &pulse.gone, &self.outside.gone);
         self.is_closing() && gone() == self.task_totals().0
     }
 
@@ -140,8 +149,8 @@ impl Runtime {
     /// How many tasks have been spawned, and how many of those have finished.
     pub(crate) fn task_totals(&self) -> (u64, u64) {
         // Ends first: each end that is seen brings its spawn into view, so none is missed.
-        let finished = self.total(|pulse| &pulse.finished, &self.finished_outside);
-        (self.total(|pulse| &pulse.spawned, &self.spawned_outside), finished)
+        let finished = self.total(|pulse| &pulse.finished, &self.outside.finished);
+        (self.total(|pulse| &pulse.spawned, &self.outside.spawned), finished)
     }
 
     /// How many tasks are alive. It may overcount while tasks come and go, but never undercounts.
