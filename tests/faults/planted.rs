@@ -65,10 +65,10 @@ fn an_overrun_of_a_local_is_reported_after_its_frames_are_copied_out_and_back() 
 #[cfg(greenlane_checker = "valgrind")]
 fn a_branch_on_an_unwritten_local_is_reported_after_a_switch() {
     expect_report("", "depends on uninitialised value", || {
-        let local = std::mem::MaybeUninit::<u8>::uninit();
+        let local = std::mem::MaybeUninit::<[u8; 1024]>::uninit();
         spawn(yield_now).join().unwrap();
         // SAFETY: none. The checker stops the process here.
-        if unsafe { black_box(&local).as_ptr().read_volatile() } == 7 {
+        if unsafe { black_box(&local).as_ptr().cast::<u8>().add(512).read_volatile() } == 7 {
             yield_now();
         }
     });

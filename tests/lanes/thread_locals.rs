@@ -14,7 +14,11 @@ use greenlane::{Runtime, blocking, sleep, spawn, task, yield_now};
 use crate::support;
 
 const TASKS: usize = 8;
-const PARKS: usize = if cfg!(debug_assertions) { 16_000 } else { 1_000_000 };
+const PARKS: usize = cfg_select! {
+    greenlane_checker => 2_000,
+    debug_assertions => 16_000,
+    _ => 1_000_000,
+};
 
 thread_local! {
     static SHARED: Rc<Cell<usize>> = Rc::default();

@@ -41,7 +41,7 @@ pub(super) struct Registration(usize);
 
 impl Registration {
     pub(super) fn new(stack: Bounds) -> Self {
-        Self(request(STACK_REGISTER, stack.start, stack.end))
+        Self(request(STACK_REGISTER, stack.start, stack.end - 1))
     }
 }
 
