@@ -1,6 +1,8 @@
 //! The condition variable.
 
 use std::fmt;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use greenlane_sched::{Reason, deadline_after};
@@ -26,6 +28,9 @@ use crate::wait::{Cancellable, Locked, WaitList, Wakes, block, release_all};
 #[derive(Default)]
 pub struct Condvar {
     waiters: Locked<WaitList<()>>,
+    /// How many are inside a wait, so that notifying nobody takes no lock. Relaxed: a waiter counts
+    /// itself while it holds the mutex, which orders that before any notification meant for it.
+    waiting: AtomicUsize,
 }
 
 /// Whether a timed wait on a [`Condvar`] ran out of time.
@@ -42,11 +47,16 @@ impl WaitTimeoutResult {
 impl Condvar {
     /// A condition variable with no waiters.
     pub const fn new() -> Self {
-        Self { waiters: Locked::new(WaitList::new()) }
+        Self { waiters: Locked::new(WaitList::new()), waiting: AtomicUsize::new(0) }
     }
 
     /// Wakes the longest waiter, and returns whether there was one.
+    #[inline]
     pub fn notify_one(&self) -> bool {
+        self.waiting.load(Relaxed) > 0 && self.release_first()
+    }
+
+    fn release_first(&self) -> bool {
         let mut wakes = Wakes::default();
         let found = self.waiters.lock().release_first(&mut wakes);
         wakes.deliver();
@@ -54,8 +64,9 @@ impl Condvar {
     }
 
     /// Wakes every waiter, and returns how many there were.
+    #[inline]
     pub fn notify_all(&self) -> usize {
-        release_all(self.waiters.lock())
+        if self.waiting.load(Relaxed) == 0 { 0 } else { release_all(self.waiters.lock()) }
     }
 
     /// Unlocks the mutex, waits for a notification, and locks it again.
@@ -132,12 +143,14 @@ impl Condvar {
         deadline: Option<Instant>,
     ) -> WaitTimeoutResult {
         // Enlisted before the mutex is unlocked, so that no notification falls in between.
+        self.waiting.fetch_add(1, Relaxed);
         let (wait, key) = self.waiters.lock().join(());
         MutexGuard::unlocked(guard, || {
             let timed_out = block(&wait, Reason::Condvar, deadline, Cancellable::No).is_err();
             if timed_out {
                 self.waiters.lock().remove(key);
             }
+            self.waiting.fetch_sub(1, Relaxed);
             WaitTimeoutResult(timed_out)
         })
     }
