@@ -1,5 +1,6 @@
 //! [`task_local!`](crate::task_local) and its keys.
 
+use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::rc::Rc;
@@ -85,7 +86,9 @@ impl<T: Send + 'static> LocalKey<T> {
             let locals = store.locals.borrow();
             locals.iter().find(|local| local.key == Key::of(self)).map(|local| local.value.clone())
         })?;
-        Some(value.map(|value| value.downcast().expect("a key has one type")).ok_or(AccessError))
+        // SAFETY: `initialize` made it under this key, which tells its type.
+        let typed = |value| unsafe { Rc::from_raw(Rc::<dyn Any>::into_raw(value).cast()) };
+        Some(value.map(typed).ok_or(AccessError))
     }
 
     #[cold]

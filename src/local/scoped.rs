@@ -1,7 +1,7 @@
 //! Values that are bound for the length of a call.
 
 use std::marker::PhantomData;
-use std::rc::{Rc, Weak};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
 use std::{any, fmt};
@@ -75,7 +75,9 @@ impl<T: Send + Sync + 'static> ScopedValue<T> {
     /// Calls `f` with the value, if it is bound.
     #[inline]
     pub fn try_with<R>(&'static self, f: impl FnOnce(&T) -> R) -> Option<R> {
-        self.innermost(|_| true).map(|binding| f(Self::value_of(&binding)))
+        let binding = self.innermost()?;
+        // SAFETY: `bind` made it under this key, which tells its type.
+        Some(f(unsafe { &*Arc::as_ptr(&binding.value).cast() }))
     }
 
     /// A clone of the value, if it is bound.
@@ -89,29 +91,16 @@ impl<T: Send + Sync + 'static> ScopedValue<T> {
 
     /// Whether it is bound.
     pub fn is_bound(&'static self) -> bool {
-        self.innermost(|_| true).is_some()
-    }
-
-    /// Whether any binding in force, hidden or not, is to `value`.
-    pub(crate) fn is_ever_bound_to(&'static self, value: &T) -> bool
-    where
-        T: Eq,
-    {
-        self.innermost(|binding| Self::value_of(binding) == value).is_some()
+        self.innermost().is_some()
     }
 
     #[inline]
-    fn innermost(&'static self, accept: impl Fn(&Binding) -> bool) -> Option<Rc<Binding>> {
+    fn innermost(&'static self) -> Option<Rc<Binding>> {
         store::find(|store| {
             let bindings = store.bindings.borrow();
-            let mut bindings = bindings.iter().rev().filter_map(Weak::upgrade);
-            bindings.find(|binding| binding.key == Key::of(self) && accept(binding))
+            let mut matching = bindings.iter().rev().filter(|(key, _)| *key == Key::of(self));
+            matching.find_map(|(_, binding)| binding.upgrade())
         })
-    }
-
-    #[inline]
-    fn value_of(binding: &Binding) -> &T {
-        binding.value.downcast_ref().expect("a key has one type")
     }
 }
 
@@ -131,16 +120,26 @@ impl<T> fmt::Debug for ScopedValue<T> {
 pub(crate) struct Bindings(Box<[Binding]>);
 
 impl Bindings {
+    #[inline]
     pub(crate) fn current() -> Self {
         let bindings = store::find(|store| {
             let bindings = store.bindings.borrow();
-            Some(bindings.iter().filter_map(Weak::upgrade).map(Rc::unwrap_or_clone).collect())
+            let mut copies = Vec::with_capacity(bindings.len());
+            copies.extend(
+                bindings.iter().filter_map(|(_, it)| it.upgrade().map(Rc::unwrap_or_clone)),
+            );
+            Some(copies.into())
         });
         Self(bindings.unwrap_or_default())
     }
 
+    #[inline]
     pub(crate) fn run<R>(self, f: impl FnOnce() -> R) -> R {
-        let _bound: Vec<Bound> = self.0.into_iter().map(Bound::new).collect();
+        let _bound = (!self.0.is_empty()).then(|| self.bind());
         f()
+    }
+
+    fn bind(self) -> Vec<Bound> {
+        Vec::from(self.0).into_iter().map(Bound::new).collect()
     }
 }

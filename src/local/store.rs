@@ -4,7 +4,7 @@
 //! that is suspended in the middle of a use keeps that value alive, however and whenever it ends.
 //! No code of the user's runs while a list is borrowed.
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::cell::RefCell;
 use std::mem::{self, ManuallyDrop};
 use std::rc::{Rc, Weak};
@@ -12,15 +12,15 @@ use std::sync::Arc;
 
 use greenlane_sched as sched;
 
-/// The address of the static that names a value.
+/// The address of the static that names a value, and that static's type, which tells the value's.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Key(usize);
+pub(super) struct Key(usize, TypeId);
 
 impl Key {
     #[inline]
     pub(super) fn of<T>(name: &'static T) -> Self {
         const { assert!(size_of::<T>() > 0, "statics without a size may share an address") };
-        Self(std::ptr::from_ref(name).addr())
+        Self(std::ptr::from_ref(name).addr(), TypeId::of::<T>())
     }
 }
 
@@ -44,14 +44,14 @@ pub(super) struct Store {
     /// In order of initialisation.
     pub(super) locals: RefCell<Vec<Local>>,
     /// Innermost last. The calls that made them own them.
-    pub(super) bindings: RefCell<Vec<Weak<Binding>>>,
+    pub(super) bindings: RefCell<Vec<(Key, Weak<Binding>)>>,
 }
 
 #[derive(Default)]
 struct TaskStore(Store);
 
 // SAFETY: only its own task uses the store, and the values are `Send`. Any thread may drop it once
-// the task has ended, by when the exit hooks have taken the locals; the bindings are left untouched.
+// the task has ended, by when no local is in use; the bindings are left untouched.
 unsafe impl Send for TaskStore {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for TaskStore {}
@@ -138,7 +138,7 @@ pub(super) struct Bound(Rc<Binding>);
 impl Bound {
     pub(super) fn new(binding: Binding) -> Self {
         let binding = Rc::new(binding);
-        with(|store| store.bindings.borrow_mut().push(Rc::downgrade(&binding)));
+        with(|store| store.bindings.borrow_mut().push((binding.key, Rc::downgrade(&binding))));
         Self(binding)
     }
 }
@@ -147,7 +147,8 @@ impl Drop for Bound {
     fn drop(&mut self) {
         with(|store| {
             let mut bindings = store.bindings.borrow_mut();
-            if let Some(place) = bindings.iter().rposition(|it| it.as_ptr() == Rc::as_ptr(&self.0))
+            if let Some(place) =
+                bindings.iter().rposition(|(_, it)| it.as_ptr() == Rc::as_ptr(&self.0))
             {
                 bindings.remove(place);
             }

@@ -36,7 +36,7 @@ use std::time::Instant;
 
 pub use self::error::{ProcessError, Refusal, Rejected};
 pub use self::limiter::Limiter;
-pub(crate) use self::mark::Mark;
+pub(crate) use self::mark::{Mark, Marks};
 pub use self::resident::Pool;
 pub use self::single_flight::SingleFlight;
 

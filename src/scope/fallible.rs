@@ -2,6 +2,8 @@
 
 use std::{fmt, io, mem};
 
+use greenlane_sync::raw;
+
 use super::Scope;
 use crate::cancel::{self, Token};
 use crate::pool::Mark;
@@ -152,7 +154,8 @@ impl<'scope, E: Send> TryScope<'scope, '_, E> {
     /// A slot for a new child, unless there is no limit or the child must wait for one itself.
     fn slot(&self) -> Option<Permit<'_>> {
         let limit = self.limit.as_ref()?;
-        if limit.mark.is_on_caller() { limit.slots.try_acquire() } else { Some(limit.acquire()) }
+        let wait = || (!limit.mark.is_on_caller()).then(|| limit.acquire());
+        limit.slots.try_acquire().or_else(wait)
     }
 
     fn launch(
@@ -175,7 +178,7 @@ impl<'scope, E: Send> TryScope<'scope, '_, E> {
 
     /// Records an error before it cancels, so that the errors which follow from that come later.
     fn attempt<T>(&self, tripwire: Tripwire<'_>, f: impl FnOnce() -> Result<T, E>) -> Option<T> {
-        match self.token.run(f) {
+        match if raw::is_under(&self.token) { f() } else { self.token.run(f) } {
             Ok(value) => {
                 mem::forget(tripwire);
                 Some(value)

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use greenlane_sched::{Reason, Task};
 
-pub use crate::cancel::scope::{heritage, inherit};
+pub use crate::cancel::scope::{heritage, inherit, is_under};
 pub use crate::cancel::token::Watch;
 use crate::cancel::{self, Cancelled, scope};
 

@@ -38,7 +38,7 @@ use crate::raw;
 use crate::wait::has_passed;
 pub(crate) use scope::bound;
 use scope::{Entered, Restriction};
-pub use scope::{current, deadline};
+pub use scope::{check, current, deadline};
 pub use token::Token;
 
 /// The error of an operation that was cancelled, and why it was.
@@ -62,12 +62,6 @@ impl From<Cancelled> for io::Error {
         };
         Self::new(kind, cancelled)
     }
-}
-
-/// Fails if the caller is cancelled.
-#[inline]
-pub fn check() -> Result<(), Cancelled> {
-    bound(None).map(drop)
 }
 
 /// Whether the caller is cancelled.

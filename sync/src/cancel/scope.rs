@@ -4,13 +4,14 @@
 //! Scopes live in the task's record and are left by number, because a continuation may leave its
 //! scopes out of order, or never.
 
+use std::mem;
 use std::time::Instant;
 
 use greenlane_sched::{Task, cancel_requested, with_current};
 
 use super::token::Watch;
 use super::{Cancelled, Token};
-use crate::wait::{Locked, earlier, has_passed};
+use crate::wait::{Guard, Locked, earlier, has_passed};
 
 /// What a task keeps once it has had to do with cancellation.
 #[derive(Default)]
@@ -18,21 +19,24 @@ struct Context(Locked<Scopes>);
 
 #[derive(Default)]
 struct Scopes {
-    /// Innermost last, each under the number that leaves it.
-    entered: Vec<(u64, Scope)>,
-    next_number: u64,
+    /// Apart from the rest, so that a task that enters one scope at a time allocates no list.
+    innermost: Scope,
+    /// Those around it that were entered, outermost first.
+    outer: Vec<Scope>,
+    last_number: u64,
     /// Stands for the task's own cancellation among the parents of the tokens from `current`.
     task_token: Option<Token>,
     task_cancelled: bool,
     /// What `heritage` last gave, until a scope is entered or left.
     heritage: Option<Token>,
-    /// The token given to `inherit`, until the first wait that it must be able to end.
-    unwatched: Option<Token>,
+    /// Notifies the task of a cancel. It is set up by the first wait under a token, and serves the rest.
     watch: Option<Watch>,
 }
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct Scope {
+    /// Zero for the scope that a task starts in.
+    number: u64,
     token: Option<Token>,
     /// No later than the token's.
     deadline: Option<Instant>,
@@ -41,26 +45,74 @@ struct Scope {
 }
 
 impl Scopes {
-    /// Returns the scope's number, and a token to drop after unlocking.
-    fn enter(&mut self, scope: Scope) -> (u64, Option<Token>) {
-        self.next_number += 1;
-        // Most tasks enter one scope, and there may be a million of them.
-        if self.entered.capacity() == 0 {
-            self.entered.reserve_exact(1);
+    /// Whether the innermost token, if there is one, will notify the task.
+    #[inline]
+    fn is_watched(&self) -> bool {
+        let is_watched = |token| self.watch.as_ref().is_some_and(|watch| watch.is_on(token));
+        self.innermost.token.as_ref().is_none_or(is_watched)
+    }
+}
+
+/// Unlocks, and returns the scope's number.
+#[inline]
+fn enter(mut scopes: Guard<'_, Scopes>, scope: Scope) -> u64 {
+    let number = scopes.last_number + 1;
+    scopes.last_number = number;
+    let outer = mem::replace(&mut scopes.innermost, Scope { number, ..scope });
+    if outer.number != 0 {
+        scopes.outer.push(outer);
+    }
+    let _stale = scopes.heritage.take();
+    drop(scopes);
+    number
+}
+
+impl Context {
+    fn leave(&self, number: u64) {
+        let mut scopes = self.0.lock();
+        let _left = if scopes.innermost.number == number {
+            let outer = scopes.outer.pop().unwrap_or_default();
+            Some(mem::replace(&mut scopes.innermost, outer))
+        } else {
+            let position = scopes.outer.iter().rposition(|scope| scope.number == number);
+            position.map(|position| scopes.outer.remove(position))
+        };
+        let Scopes { innermost, watch, heritage, .. } = &mut *scopes;
+        let is_stale =
+            |watch: &mut Watch| innermost.token.as_ref().is_none_or(|it| !watch.is_on(it));
+        let _stale = (heritage.take(), watch.take_if(is_stale));
+        drop(scopes);
+    }
+
+    /// The deadline of the innermost scope, unless that is cancelled. If the task `will_wait`, a later
+    /// cancel notifies it.
+    #[inline(never)]
+    fn limit(&self, will_wait: bool) -> Result<Option<Instant>, Cancelled> {
+        let mut scopes = self.0.lock();
+        while will_wait && !scopes.is_watched() {
+            scopes = self.watch(scopes);
         }
-        self.entered.push((self.next_number, scope));
-        (self.next_number, self.heritage.take())
+        let scope = &scopes.innermost;
+        if let Some(cause) = scope.token.as_ref().and_then(Token::recorded_cause) {
+            return Err(cause);
+        }
+        if !scope.shielded && (scopes.task_cancelled || cancel_requested()) {
+            return Err(Cancelled::Requested);
+        }
+        let limit = scope.deadline;
+        drop(scopes);
+        if has_passed(limit) { Err(Cancelled::DeadlineExceeded) } else { Ok(limit) }
     }
 
-    /// Returns what to drop after unlocking.
-    fn leave(&mut self, number: u64) -> (Option<Scope>, Option<Token>) {
-        let position = self.entered.iter().rposition(|(entered, _)| *entered == number);
-        (position.map(|position| self.entered.remove(position).1), self.heritage.take())
-    }
-
-    fn innermost(&self) -> &Scope {
-        const OUTERMOST: &Scope = &Scope { token: None, deadline: None, shielded: false };
-        self.entered.last().map_or(OUTERMOST, |(_, scope)| scope)
+    #[inline(never)]
+    fn watch(&self, mut scopes: Guard<'_, Scopes>) -> Guard<'_, Scopes> {
+        let (token, stale) = (scopes.innermost.token.clone(), scopes.watch.take());
+        drop(scopes);
+        drop(stale);
+        let watch = token.map(|token| token.watch(&with_current(Task::waker)));
+        let mut scopes = self.0.lock();
+        scopes.watch = watch;
+        scopes
     }
 }
 
@@ -75,80 +127,72 @@ pub(super) enum Restriction<'a> {
 pub(super) struct Entered {
     task: Task,
     number: u64,
-    /// Notifies the task of a cancel, so that parking need not register with any token.
-    _watch: Option<Watch>,
 }
 
 impl Entered {
+    #[inline]
     pub(super) fn new(restriction: Restriction<'_>) -> Self {
         let task = greenlane_sched::current();
         let context = &task.extension::<Context>().0;
-        let mut scope = context.lock().innermost().clone();
-        let mut watch = None;
-        match restriction {
-            Restriction::Deadline(deadline) => scope.deadline = earlier(scope.deadline, deadline),
-            Restriction::Token(token) => {
-                let token = match &scope.token {
-                    Some(outer) => Token::below([Some(outer), Some(token)], None),
-                    None => token.clone(),
-                };
-                scope.deadline = earlier(scope.deadline, token.deadline());
-                scope.token = Some(token.clone());
-                watch = Some(token.watch(&task.waker()));
+        let mut scopes = context.lock();
+        let Scope { deadline, shielded, ref token, .. } = scopes.innermost;
+        let scope = match restriction {
+            Restriction::Deadline(limit) => Scope {
+                number: 0,
+                token: token.clone(),
+                deadline: earlier(deadline, limit),
+                shielded,
+            },
+            Restriction::Token(inner) => {
+                let mut joint = inner.clone();
+                if let Some(outer) = token.clone() {
+                    drop(scopes);
+                    joint = Token::below([Some(&outer), Some(inner)], None);
+                    drop(outer);
+                    scopes = context.lock();
+                }
+                let deadline = earlier(deadline, joint.deadline());
+                Scope { number: 0, token: Some(joint), deadline, shielded }
             }
-            Restriction::Shield => scope = Scope { shielded: true, ..Scope::default() },
-        }
-        let (number, _stale) = context.lock().enter(scope);
-        Self { task, number, _watch: watch }
+            Restriction::Shield => Scope { shielded: true, ..Scope::default() },
+        };
+        let number = enter(scopes, scope);
+        Self { task, number }
     }
 }
 
 impl Drop for Entered {
+    #[inline]
     fn drop(&mut self) {
-        let _left = self.task.extension::<Context>().0.lock().leave(self.number);
+        self.task.extension::<Context>().leave(self.number);
     }
 }
 
-/// Brings `deadline` forward to the current scope's, or fails if that scope is cancelled.
 #[inline]
-pub(crate) fn bound(deadline: Option<Instant>) -> Result<Option<Instant>, Cancelled> {
+fn limit(will_wait: bool) -> Result<Option<Instant>, Cancelled> {
     with_current(|task| match task.try_extension::<Context>() {
-        Some(context) => context.bound(deadline),
+        Some(context) => context.limit(will_wait),
         None if cancel_requested() => Err(Cancelled::Requested),
-        None => Ok(deadline),
+        None => Ok(None),
     })
 }
 
-impl Context {
-    #[inline(never)]
-    fn bound(&self, deadline: Option<Instant>) -> Result<Option<Instant>, Cancelled> {
-        let mut scopes = self.0.lock();
-        if let Some(token) = scopes.unwatched.take() {
-            drop(scopes);
-            let watch = token.watch(&with_current(Task::waker));
-            scopes = self.0.lock();
-            scopes.watch = Some(watch);
-        }
-        let scope = scopes.innermost();
-        if let Some(cause) = scope.token.as_ref().and_then(Token::recorded_cause) {
-            return Err(cause);
-        }
-        if !scope.shielded && (scopes.task_cancelled || cancel_requested()) {
-            return Err(Cancelled::Requested);
-        }
-        let limit = scope.deadline;
-        drop(scopes);
-        if has_passed(limit) {
-            Err(Cancelled::DeadlineExceeded)
-        } else {
-            Ok(earlier(limit, deadline))
-        }
-    }
+/// Fails if the caller is cancelled.
+#[inline]
+pub fn check() -> Result<(), Cancelled> {
+    limit(false).map(drop)
+}
+
+/// Readies the caller to park: brings `deadline` forward to the current scope's, and sees to it that a
+/// cancel ends the park. Fails if that scope is cancelled already.
+#[inline]
+pub(crate) fn bound(deadline: Option<Instant>) -> Result<Option<Instant>, Cancelled> {
+    limit(true).map(|limit| earlier(limit, deadline))
 }
 
 /// The deadline of the current scope, if it has one.
 pub fn deadline() -> Option<Instant> {
-    with_current(|task| task.try_extension::<Context>()?.0.lock().innermost().deadline)
+    with_current(|task| task.try_extension::<Context>()?.0.lock().innermost.deadline)
 }
 
 /// A new token that is cancelled when the current scope is, for another task to [run](Token::run)
@@ -167,13 +211,13 @@ pub fn deadline() -> Option<Instant> {
 pub fn current() -> Token {
     with_current(|task| {
         let mut scopes = task.extension::<Context>().0.lock();
-        let scope = scopes.innermost().clone();
-        let task_token =
-            (!scope.shielded).then(|| scopes.task_token.get_or_insert_default().clone());
+        let Scope { deadline, shielded, ref token, .. } = scopes.innermost;
+        let outer = token.clone();
+        let task_token = (!shielded).then(|| scopes.task_token.get_or_insert_default().clone());
         let task_cancelled = scopes.task_cancelled || cancel_requested();
         drop(scopes);
-        let token = Token::below([task_token.as_ref(), scope.token.as_ref()], scope.deadline);
-        if task_cancelled && !scope.shielded {
+        let token = Token::below([task_token.as_ref(), outer.as_ref()], deadline);
+        if task_cancelled && !shielded {
             token.cancel();
         }
         token
@@ -194,29 +238,30 @@ pub fn heritage() -> Token {
     })
 }
 
-/// As [`Token::run`], for a task that is in no scope. It registers with the token only if it waits.
+/// As [`Token::run`], for a task that is in no scope and calls this on its own stack.
+#[inline]
 pub fn inherit<T>(token: Token, f: impl FnOnce() -> T) -> T {
     struct Leave<'a>(&'a Context, u64);
     impl Drop for Leave<'_> {
         fn drop(&mut self) {
-            let mut scopes = self.0.0.lock();
-            let left = (scopes.leave(self.1), scopes.unwatched.take(), scopes.watch.take());
-            drop(scopes);
-            drop(left);
+            self.0.leave(self.1);
         }
     }
     with_current(|task| {
         let context = task.extension::<Context>();
-        let scope =
-            Scope { token: Some(token.clone()), deadline: token.deadline(), shielded: false };
-        let mut scopes = context.0.lock();
-        let (number, stale) = scopes.enter(scope);
-        scopes.unwatched = Some(token);
-        drop(scopes);
-        drop(stale);
-        let _leave = Leave(context, number);
+        let scope = Scope { deadline: token.deadline(), token: Some(token), ..Scope::default() };
+        let _leave = Leave(context, enter(context.0.lock(), scope));
         f()
     })
+}
+
+/// Whether cancelling `token`, which is live, is known to cancel the current scope. [`Token::run`]
+/// would then add nothing for as long as that scope lasts.
+pub fn is_under(token: &Token) -> bool {
+    with_current(|task| {
+        let scopes = task.extension::<Context>().0.lock();
+        scopes.innermost.token.as_ref().is_some_and(|own| own.is_near_below(token))
+    }) && token.recorded_cause().is_none()
 }
 
 pub(crate) fn cancel_task(task: &Task) {

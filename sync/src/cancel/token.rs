@@ -119,6 +119,7 @@ impl Token {
     }
 
     /// When this token will be cancelled at the latest.
+    #[inline]
     pub fn deadline(&self) -> Option<Instant> {
         self.0.deadline
     }
@@ -152,6 +153,12 @@ impl Token {
         self.0.recorded_cause()
     }
 
+    /// Whether `other` is a parent or a grandparent. A `try_scope`'s token is that to its children.
+    pub(super) fn is_near_below(&self, other: &Self) -> bool {
+        let is_other = |node: &Arc<Node>| Arc::ptr_eq(node, &other.0);
+        self.0.parents().any(|parent| is_other(parent) || parent.parents().any(is_other))
+    }
+
     pub(crate) fn watch(self, waker: &Waker) -> Watch {
         let key = self.0.watchers.enlist(Sleeper::future(waker));
         let watch = Watch { token: self, key };
@@ -178,6 +185,11 @@ impl Node {
         node
     }
 
+    fn parents(&self) -> impl Iterator<Item = &Arc<Self>> {
+        self.parents.get().into_iter().flatten().flatten().map(|parent| &parent.node)
+    }
+
+    #[inline]
     fn recorded_cause(&self) -> Option<Cancelled> {
         // Acquire pairs with the Release in `cancel`: what preceded a cancel is seen with it.
         match self.state.load(Acquire) {
@@ -258,6 +270,13 @@ impl Source<Cancelled> for Node {
 pub struct Watch {
     token: Token,
     key: Key,
+}
+
+impl Watch {
+    #[inline]
+    pub(super) fn is_on(&self, token: &Token) -> bool {
+        Arc::ptr_eq(&self.token.0, &token.0)
+    }
 }
 
 impl Drop for Watch {
