@@ -122,12 +122,15 @@ fn sample(size: usize, mut run: impl FnMut(Job) -> usize) -> f64 {
     if span > 10 * SAMPLE {
         return cold;
     }
-    let mut repeats = 1;
-    loop {
-        let (span, first) = time(repeats);
-        if span >= SAMPLE {
-            return median(vec![first, time(repeats).1, time(repeats).1]);
+    let (mut repeats, mut samples) = (1, Vec::new());
+    while samples.len() < 3 {
+        match time(repeats) {
+            (span, nanos) if span >= SAMPLE => samples.push(nanos),
+            (span, _) => {
+                samples.clear();
+                repeats *= (1.25 * SAMPLE.div_duration_f64(span)).ceil().min(16.0) as usize;
+            }
         }
-        repeats *= (SAMPLE.div_duration_f64(span) as usize + 1).min(16);
     }
+    median(samples)
 }
