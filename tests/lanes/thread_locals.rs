@@ -69,7 +69,9 @@ fn count_across_parks(must_move: bool) -> (usize, usize, usize, usize) {
 fn thread_locals_hold_while_tasks_move_between_workers() {
     for builder in support::each_builder() {
         support::on(builder, || {
-            let must_move = greenlane::Handle::current().procs() > 1;
+            // Valgrind runs one thread at a time, and some tasks are then never stolen.
+            let must_move =
+                greenlane::Handle::current().procs() > 1 && !cfg!(greenlane_checker = "valgrind");
             let tasks: Vec<_> =
                 (0..TASKS).map(|_| spawn(move || count_across_parks(must_move))).collect();
             let counts: Vec<_> = tasks.into_iter().map(|task| task.join().unwrap()).collect();

@@ -24,7 +24,8 @@ const SURELY_FROZEN: usize = if cfg!(greenlane_checker) { 0 } else { CROWD };
 
 /// Returns how many of the programs' stacks were seen to hibernate: none if the kernel does not allow it.
 pub(crate) fn pass(seed: u64) -> usize {
-    if available().is_err() {
+    // Valgrind runs one thread at a time, so a fault on a frozen page would never be served.
+    if cfg!(greenlane_checker = "valgrind") || available().is_err() {
         return 0;
     }
     let mut random = fastrand::Rng::with_seed(seed);
