@@ -23,6 +23,8 @@ const_assert!(LARGEST / (StackSize::MIN.pages as usize * PAGE) <= MAX_SLOTS);
 #[derive(Debug)]
 pub(crate) struct Region {
     pub(crate) layout: Layout,
+    #[cfg(greenlane_checker)]
+    _announcement: greenlane_arch::checker::Announcement,
     _mapping: MmapMut,
 }
 
@@ -53,7 +55,14 @@ impl Region {
         let base = mapping.as_mut_ptr().expose_provenance().next_multiple_of(GRANULE);
         let layout = Layout { base, size, slots };
         layout.publish();
-        Ok(Self { layout, _mapping: mapping })
+        Ok(Self {
+            layout,
+            #[cfg(greenlane_checker)]
+            _announcement: greenlane_arch::checker::Announcement::new(layout.span(), |address| {
+                crate::table::Slot::containing(address).map(|slot| slot.bottom()..slot.end())
+            }),
+            _mapping: mapping,
+        })
     }
 }
 

@@ -3,7 +3,11 @@
 use std::alloc::Layout;
 use std::ptr::NonNull;
 
+#[cfg(not(greenlane_checker))]
+use greenlane_alloc as heap;
 use greenlane_arch::StackPointer;
+#[cfg(greenlane_checker)]
+use greenlane_arch::checker::heap;
 use static_assertions::assert_eq_size;
 
 /// A heap block that holds suspended frames: their length, then their bytes.
@@ -29,7 +33,7 @@ impl Segment {
     pub unsafe fn freeze(end: StackPointer, top: *mut u8) -> Option<Self> {
         let length = top.addr() - end.addr();
         let layout = Layout::from_size_align(size_of::<usize>() + length, align_of::<usize>());
-        let segment = Self(greenlane_alloc::allocate(layout.ok()?)?.cast());
+        let segment = Self(heap::allocate(layout.ok()?)?.cast());
         // SAFETY: the new block has room for the length and the frames.
         unsafe {
             segment.0.write(length);
@@ -75,6 +79,6 @@ impl Drop for Segment {
     #[inline]
     fn drop(&mut self) {
         // SAFETY: the block came from `allocate`, and this is its only owner.
-        unsafe { greenlane_alloc::free(self.0.cast()) };
+        unsafe { heap::free(self.0.cast()) };
     }
 }
