@@ -4,7 +4,7 @@
 //! same accesses are right on stacks that stay resident. `GREENLANE_STRESS_SECONDS` lengthens the race.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
@@ -121,6 +121,50 @@ fn frames_come_back_by_thaw_and_by_touch() {
     drop(stacks);
     while trim() {}
     assert_eq!((hibernation::frozen(), greenlane_stack::stats().regions), (0, 0));
+}
+
+#[test]
+fn a_page_that_the_kernel_holds_without_a_pin_is_not_frozen() {
+    let _test = begin();
+    let stacks: Vec<_> = (0..9).map(|_| Lent::new(0)).collect();
+    let (mut reader, writer) = io::pipe().unwrap();
+    // A pipe counts a reference to a spliced page, as NFS does for a direct read.
+    let vector = libc::iovec { iov_base: stacks[4].end().cast(), iov_len: 8 };
+    // SAFETY: the vector is one word of the frames.
+    assert_eq!(unsafe { libc::vmsplice(writer.as_raw_fd(), &vector, 1, 0) }, 8);
+    let frozen = freeze(&stacks);
+    assert_eq!(frozen.len(), if hibernation::available().is_ok() { 8 } else { 0 });
+    // The pipe sees this only if it and the stack still share one page.
+    stacks[4].words()[0].store(77, SeqCst);
+    let mut word = [0; 8];
+    reader.read_exact(&mut word).unwrap();
+    assert_eq!(u64::from_ne_bytes(word), 77);
+    drop(frozen);
+    drop(freeze_all(&stacks));
+}
+
+#[test]
+fn a_page_that_is_locked_or_shared_with_a_child_is_not_frozen() {
+    let _test = begin();
+    let stacks = [Lent::new(0), Lent::new(0)];
+    let (mut reader, writer) = io::pipe().unwrap();
+    // SAFETY: the child takes no lock that another thread could have held, and leaves by `_exit`.
+    unsafe {
+        let child = libc::fork();
+        if child == 0 {
+            drop(writer);
+            libc::_exit(i32::from(reader.read(&mut [0]).is_err()));
+        }
+        assert_eq!(freeze(&stacks).len(), 0);
+        drop(writer);
+        assert_eq!(libc::waitpid(child, &mut 0, 0), child);
+        assert_eq!(libc::mlock(stacks[1].end().cast(), SECTOR), 0);
+        assert_eq!(freeze(&stacks[1..]).len(), 0);
+        assert_eq!(libc::munlock(stacks[1].end().cast(), SECTOR), 0);
+    }
+    stacks.iter().for_each(|lent| lent.words()[0].store(1, SeqCst));
+    drop(freeze_all(&stacks));
+    assert!(stacks.iter().all(Lent::is_intact));
 }
 
 #[test]

@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
 use greenlane_arch::StackPointer;
-use greenlane_stack::hibernation::{self, Frozen};
+use greenlane_stack::hibernation::{self, BATCH, Frozen};
 use greenlane_stack::{Segment, Stack};
 
 use super::pace;
@@ -34,8 +34,6 @@ const LONG_PARK_IN_THRONG: Nanos = 100 * MILLISECOND;
 const NEAR_IN_THRONG: Nanos = SECOND;
 /// A task that is woken within this many seconds of parking was not worth cooling.
 const SOON: u8 = 60;
-/// Tasks held at once. One that is woken meanwhile waits for the rest: under half a millisecond.
-const BATCH: usize = 64;
 
 /// How cold a task's stack is, in rising order. Both fields are written by the holder of the task's
 /// `Runnable`, and Relaxed because anyone else reads them only as a hint.
@@ -85,27 +83,41 @@ impl Pass {
 
     pub(super) fn run(self, runtime: &Runtime) -> Report {
         let mut report = Report { cooled: 0, ripe_at: NEVER };
-        let pages = runtime.processors().flat_map(|public| public.registry.pages());
-        for page in pages.take_while(|_| !runtime.is_closing()) {
-            for tasks in page.chunks(BATCH) {
-                // A dump reads held tasks too.
-                let _turn = lock(&runtime.holding);
-                let now = runtime.clock.now();
-                let held: Vec<_> = tasks
-                    .iter()
-                    .filter_map(|task| self.hold_if_ripe(task, now, &mut report))
-                    .collect();
-                pace::set_freezing(self.freezes && !held.is_empty());
-                if !held.is_empty() {
-                    report.cooled += held.len();
-                    self.cool(&held);
-                    held.into_iter().for_each(release);
-                }
-            }
+        let ripe = self.survey(runtime, &mut report);
+        for tasks in ripe.chunks(BATCH).take_while(|_| !runtime.is_closing()) {
+            // A dump reads held tasks too.
+            let _turn = lock(&runtime.holding);
+            let now = runtime.clock.now();
+            let held: Vec<_> = tasks
+                .iter()
+                .filter_map(|(_, task)| self.hold_if_ripe(task, now, &mut report))
+                .collect();
+            pace::set_freezing(self.freezes);
+            report.cooled += held.len();
+            self.cool(&held);
+            held.into_iter().for_each(release);
         }
         pace::set_freezing(false);
         runtime.lanes.shared().iter().for_each(|lane| lane.shrink_run_stack());
         report
+    }
+
+    /// The ripe tasks, by the address of their stacks, since neighbours are cooled by one call.
+    fn survey(self, runtime: &Runtime, report: &mut Report) -> Vec<(usize, Task)> {
+        let mut ripe = Vec::new();
+        let pages = runtime.processors().flat_map(|public| public.registry.pages());
+        for page in pages.take_while(|_| !runtime.is_closing()) {
+            let _turn = lock(&runtime.holding);
+            let now = runtime.clock.now();
+            for task in page {
+                if let Some(held) = self.hold_if_ripe(&task, now, report) {
+                    ripe.push((with_stack(&held, Stack::top).addr(), task));
+                    release(held);
+                }
+            }
+        }
+        ripe.sort_unstable_by_key(|&(top, _)| top);
+        ripe
     }
 
     fn hold_if_ripe(self, task: &Task, now: Nanos, report: &mut Report) -> Option<Runnable> {
@@ -142,12 +154,10 @@ impl Pass {
         };
         let ends: Vec<StackPointer> = held.iter().map(end).collect();
         // SAFETY: the tasks are held and not frozen, and `warm` thaws each before it runs again.
-        let frozen = unsafe {
-            Stack::shrink(&ends);
-            self.freezes.then(|| hibernation::freeze(&ends).ok()).flatten()
-        };
+        let frozen = self.freezes.then(|| unsafe { hibernation::freeze(&ends) }.ok()).flatten();
         let mut frozen = frozen.into_iter().flatten();
-        for task in held {
+        let mut resident = Vec::new();
+        for (task, end) in held.iter().zip(ends) {
             let stage = match frozen.next() {
                 Some(Some(frozen)) => {
                     // The record has no room for it; `warm` gets it back from the stack.
@@ -157,9 +167,12 @@ impl Pass {
                 Some(None) => UNFROZEN,
                 None => SHRUNK,
             };
+            resident.extend((stage != FROZEN).then_some(end));
             task.context.chill.stage.store(stage, Relaxed);
             task.context.detour.set(true);
         }
+        // SAFETY: the tasks are held.
+        unsafe { Stack::shrink(&resident) };
     }
 }
 

@@ -9,22 +9,25 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::{io, ptr};
 
 use greenlane_arch::StackPointer;
-use memmap2::{MmapMut, MmapOptions};
 
 use super::berth::{Berth, Frozen};
+use super::holders::{self, Holders};
 use super::server;
 use super::userfault::{USERFAULT, Unavailable, Userfault};
-use crate::advice::advise;
+use crate::advice::advise_all;
 use crate::region::Region;
 use crate::table::Layout;
-use crate::{PAGE, Segment, lock, page_of, pointer, pool};
+use crate::{PAGE, Segment, Span, lock, page_of, pointer, pool};
 
 /// Frames longer than this would fill a segment as large as the page that they leave.
 const WORTHWHILE: usize = 3 << 10;
 
-/// How many pages are moved out before they are freed together. It also bounds how long a fault
-/// on a page that is being frozen waits: about a third of a millisecond.
-const BATCH: usize = 64;
+/// Stacks that are frozen together. It bounds how long a write to one of them waits: under a millisecond.
+pub const BATCH: usize = 128;
+
+/// Pages this close are migrated by one call, with those between them. A call costs as much as
+/// six pages, and briefly involves every CPU, so sixteen default stacks are worth spanning.
+const NEARBY: usize = 4 << 20;
 
 static STATE: Mutex<State> = Mutex::new(State::Idle);
 
@@ -39,8 +42,7 @@ enum State {
 
 struct Freezer {
     userfault: &'static Userfault,
-    /// Where pages are moved to be read. All missing between batches.
-    landing: MmapMut,
+    holders: Holders,
     /// By base.
     watched: BTreeMap<usize, Watched>,
 }
@@ -49,6 +51,44 @@ struct Freezer {
 struct Watched {
     region: Arc<Region>,
     berths: Arc<[Berth]>,
+}
+
+/// A stack that is worth freezing.
+struct Candidate {
+    /// Its place among the results.
+    place: usize,
+    layout: Layout,
+    index: usize,
+    /// The part of its frames that is in `page`.
+    frames: Span,
+    page: usize,
+}
+
+impl Candidate {
+    fn new((place, end): (usize, &StackPointer)) -> Option<Self> {
+        let (end, page) = (end.addr(), page_of(end.addr()));
+        let layout = Layout::containing(end)?;
+        let index = layout.index_of(end);
+        let frames = end..layout.slot(index).top().min(page + PAGE);
+        (frames.len() <= WORTHWHILE).then_some(Self { place, layout, index, frames, page })
+    }
+
+    fn is_near(&self, next: &Self) -> bool {
+        self.layout == next.layout && next.page - self.page <= NEARBY
+    }
+}
+
+/// The pages of `stacks`, joined wherever there is only a guard and dead pages between them.
+fn runs<'a>(stacks: impl IntoIterator<Item = &'a Candidate>) -> Vec<Span> {
+    let mut runs = Vec::<Span>::new();
+    for Candidate { layout, index, page, .. } in stacks {
+        let slot = layout.slot(*index);
+        match runs.last_mut() {
+            Some(run) if run.end == slot.start => run.end = page + PAGE,
+            _ => runs.push(slot.bottom()..page + PAGE),
+        }
+    }
+    runs
 }
 
 /// How many stacks are hibernating.
@@ -61,7 +101,8 @@ pub(super) fn count_thaw() {
 }
 
 /// Hibernates the stack of each of `ends`, and returns the results in the same order. `None` is a
-/// stack that was left as it was: it is pinned for I/O, or freezing it would save nothing.
+/// stack that was left as it was: the kernel or a forked child holds its page, or freezing it would
+/// save nothing. The others are [shrunk](crate::Stack::shrink) too. Neighbours cost the least.
 ///
 /// The first call starts a thread, so it must be made under a real thread's identity.
 ///
@@ -77,21 +118,14 @@ pub unsafe fn freeze(ends: &[StackPointer]) -> Result<Vec<Option<Frozen>>, Unava
         *state = State::Running(Freezer::start()?);
     }
     let State::Running(freezer) = &mut *state else { return Err(Unavailable::Forked) };
-    let mut results = Vec::with_capacity(ends.len());
-    for batch in ends.chunks(BATCH) {
-        let landing = freezer.landing.as_mut_ptr().expose_provenance();
-        let landing = landing..landing + batch.len() * PAGE;
-        for (end, to) in batch.iter().zip(landing.clone().step_by(PAGE)) {
+    let mut results: Vec<_> = ends.iter().map(|_| None).collect();
+    let mut candidates: Vec<_> = ends.iter().enumerate().filter_map(Candidate::new).collect();
+    candidates.sort_unstable_by_key(|stack| stack.page);
+    for batch in candidates.chunk_by(Candidate::is_near).flat_map(|near| near.chunks(BATCH)) {
+        if freezer.watch(batch[0].layout).is_ok() {
             // SAFETY: the caller's promise.
-            results.push(unsafe { freezer.freeze(end.addr(), to) });
+            unsafe { freezer.freeze(batch, &mut results) };
         }
-        // The server left the faults that it met on closed berths.
-        let everything = freezer.watched.first_key_value().zip(freezer.watched.last_key_value());
-        if let Some(((&start, _), (_, last))) = everything {
-            freezer.userfault.wake(start..last.region.layout.span().end);
-        }
-        // SAFETY: the pages have been copied. If they are locked and stay, later moves fail.
-        let _ = unsafe { advise(landing, libc::MADV_DONTNEED) };
     }
     Ok(results)
 }
@@ -111,72 +145,61 @@ impl Freezer {
                 }
             }
         };
-        let landing = MmapOptions::new().len(BATCH * PAGE).stack().map_anon()?;
-        userfault.watch(landing.as_ptr().addr()..landing.as_ptr().addr() + landing.len())?;
+        let holders = Holders::open()?;
         server::start(userfault)?;
-        Ok(Self { userfault, landing, watched: BTreeMap::new() })
+        Ok(Self { userfault, holders, watched: BTreeMap::new() })
     }
 
     /// # Safety
-    /// As for [`freeze`]; and `to` is a page of the landing area.
-    unsafe fn freeze(&mut self, end: usize, to: usize) -> Option<Frozen> {
-        let layout = Layout::containing(end)?;
-        let index = layout.index_of(end);
-        let page = page_of(end);
-        let limit = layout.slot(index).top().min(page + PAGE);
-        if limit - end > WORTHWHILE {
-            return None;
+    /// As for [`freeze`]; and `batch` is in one watched region, in rising order.
+    unsafe fn freeze(&self, batch: &[Candidate], results: &mut [Option<Frozen>]) {
+        let Watched { region, berths } = &self.watched[&batch[0].layout.base];
+        batch.iter().for_each(|stack| berths[stack.index].close(stack.page));
+        let protected = runs(batch);
+        // A page that this fails to protect is not among the unheld.
+        protected.iter().for_each(|run| _ = self.userfault.protect(run.clone()));
+        let pages: Vec<_> = batch.iter().map(|stack| stack.page).collect();
+        let copy = |(stack, is_unheld): (&Candidate, bool)| {
+            let Span { start, end } = stack.frames;
+            // SAFETY: nobody can write to an unheld page.
+            is_unheld.then(|| unsafe { Segment::freeze(pointer(start), pointer(end)) })?
+        };
+        let segments: Vec<_> = batch.iter().zip(self.holders.none_of(&pages)).map(copy).collect();
+        let copied =
+            runs(batch.iter().zip(&segments).filter_map(|(it, copy)| copy.as_ref().and(Some(it))));
+        // SAFETY: these pages are dead or copied, and none comes back while its berth is closed.
+        let is_gone = unsafe { advise_all(copied.iter().cloned(), libc::MADV_DONTNEED) }.is_ok();
+        for (stack, segment) in batch.iter().zip(segments) {
+            let berth = &berths[stack.index];
+            let Some(segment) = segment else {
+                berth.reopen();
+                continue;
+            };
+            FROZEN.fetch_add(1, Relaxed);
+            // SAFETY: the berth is closed, and its region is watched until it is empty.
+            let frozen = unsafe { berth.settle(segment, stack.frames.end) };
+            // Locked memory stays. Whatever went before that was met is thawed again here.
+            results[stack.place] = is_gone.then_some(frozen);
         }
-        let userfault = self.userfault;
-        let berth = &self.watch(layout)?.berths[index];
-        berth.close(page);
-        // SAFETY: the region is watched and the berth closed, so a touch waits until the page has
-        // been copied to a segment or put back.
-        unsafe {
-            if take_page(userfault, page, to).is_ok() {
-                let moved = |address: usize| pointer(to + (address - page));
-                if let Some(segment) = Segment::freeze(moved(end), moved(limit)) {
-                    FROZEN.fetch_add(1, Relaxed);
-                    return Some(berth.settle(segment, limit));
-                }
-                userfault.fill(page, pointer(to));
-            }
+        if !is_gone || copied != protected {
+            protected.into_iter().for_each(|run| self.userfault.unprotect(run));
         }
-        berth.reopen();
-        None
+        // The server left the faults that it met on closed berths.
+        self.userfault.wake(region.layout.span());
     }
 
-    fn watch(&mut self, layout: Layout) -> Option<&Watched> {
-        let vacant = match self.watched.entry(layout.base) {
-            Entry::Occupied(watched) => return Some(watched.into_mut()),
-            Entry::Vacant(vacant) => vacant,
-        };
+    fn watch(&mut self, layout: Layout) -> io::Result<()> {
+        let Entry::Vacant(vacant) = self.watched.entry(layout.base) else { return Ok(()) };
         let berths = (0..layout.slots).map(|_| Berth::default()).collect();
         let watched = Watched { region: pool::region(layout), berths };
         // SeqCst: pairs with the server's load.
         layout.berths().store(watched.berths.as_ptr().cast_mut(), SeqCst);
         server::wait_to_leave(layout.span());
-        // This splits a mapping, so it fails in a process that has none left.
-        self.userfault.watch(layout.span()).ok()?;
-        Some(vacant.insert(watched))
-    }
-}
-
-/// Moves `page` to `to`, unless I/O has pinned it.
-///
-/// # Safety
-/// As for [`Userfault::move_page`].
-unsafe fn take_page(userfault: &Userfault, page: usize, to: usize) -> io::Result<()> {
-    // SAFETY: the caller's promise. Populating a present page changes no contents.
-    unsafe {
-        match userfault.move_page(page, to) {
-            // A page that a fork once shared is also refused, until it is written.
-            Err(error) if error.raw_os_error() == Some(libc::EBUSY) => {
-                advise(page..page + PAGE, libc::MADV_POPULATE_WRITE)?;
-                userfault.move_page(page, to)
-            }
-            moved => moved,
-        }
+        // These split a mapping, so they fail in a process that has none left.
+        holders::prepare(layout.span())?;
+        self.userfault.watch(layout.span())?;
+        vacant.insert(watched);
+        Ok(())
     }
 }
 
@@ -186,6 +209,8 @@ impl Drop for Watched {
         // SeqCst: see `SERVING`.
         layout.berths().store(ptr::null_mut(), SeqCst);
         server::wait_to_leave(layout.span());
+        // If this fails, the region's pages keep coming from the node that touches them.
+        let _ = holders::restore(layout.span());
     }
 }
 
@@ -200,7 +225,7 @@ pub(crate) fn sweep() {
 }
 
 thread_local! {
-    /// Held across a fork, so that no page is in the landing area. It must have no destructor,
+    /// Held across a fork, so that no page is half frozen. It must have no destructor,
     /// since a task may fork.
     static FORKING: Cell<Option<ManuallyDrop<MutexGuard<'static, State>>>> = const { Cell::new(None) };
 }

@@ -7,9 +7,9 @@
 //! without the detour.
 //!
 //! No write is lost, because:
-//! - The page is *moved* off its address, atomically, before it is read. A write lands before the
-//!   move or faults after it.
-//! - The kernel refuses to move a page that is pinned for direct I/O. That stack stays as it is.
+//! - The page is write-protected before it is read. A write lands before that, or waits.
+//! - If the kernel still holds the page after that, for direct I/O or anything else, the stack stays
+//!   as it is.
 //! - Frames come back by a call that fills a missing page and fails on a present one, so two thaws
 //!   may race, and a late one does nothing.
 //! - The child of a `fork` has no `userfaultfd`, so it puts every frame back before `fork` returns.
@@ -23,11 +23,12 @@
 
 mod berth;
 mod freezer;
+mod holders;
 mod server;
 mod userfault;
 
 pub(crate) use berth::Berth;
 pub use berth::Frozen;
 pub(crate) use freezer::sweep;
-pub use freezer::{freeze, frozen};
+pub use freezer::{BATCH, freeze, frozen};
 pub use userfault::{Unavailable, available};

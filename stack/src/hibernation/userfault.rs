@@ -8,6 +8,7 @@ use std::sync::OnceLock;
 use std::thread;
 use std::time::Duration;
 
+use super::holders::Holders;
 use crate::advice::check;
 use crate::{PAGE, Span};
 
@@ -19,11 +20,12 @@ const REGISTER: c_ulong = libc::_IOWR::<[u64; 4]>(UFFDIO, 0x00);
 const UNREGISTER: c_ulong = libc::_IOR::<[u64; 2]>(UFFDIO, 0x01);
 const WAKE: c_ulong = libc::_IOR::<[u64; 2]>(UFFDIO, 0x02);
 const COPY: c_ulong = libc::_IOWR::<[u64; 5]>(UFFDIO, 0x03);
-const MOVE: c_ulong = libc::_IOWR::<[u64; 5]>(UFFDIO, 0x05);
+const WRITE_PROTECT: c_ulong = libc::_IOWR::<[u64; 3]>(UFFDIO, 0x06);
 const API: c_ulong = libc::_IOWR::<[u64; 3]>(UFFDIO, 0x3F);
+/// Asked for only because it came with Linux 6.8. Migration did not report every page that it left
+/// behind until 6.7, which has no feature to ask for.
 const FEATURE_MOVE: usize = 1 << 16;
-const REGISTER_MISSING: usize = 1;
-const MOVE_DONT_WAKE: usize = 1;
+const MISSING_AND_PROTECTED: usize = 0b11;
 const MESSAGE_BYTES: usize = 32;
 const MESSAGE_ADDRESS: std::ops::Range<usize> = 16..24;
 
@@ -37,9 +39,15 @@ pub enum Unavailable {
          CAP_SYS_PTRACE, or set vm.unprivileged_userfaultfd=1"
     )]
     Refused,
-    /// The kernel cannot move a page, which is the only way to learn that I/O has pinned it.
-    #[error("the kernel lacks UFFDIO_MOVE, which came with Linux 6.8")]
+    /// The kernel is too old to be relied on.
+    #[error("the kernel is older than Linux 6.8")]
     OldKernel,
+    /// There is no way to learn whether I/O holds a page.
+    #[error(
+        "cannot tell which pages are in use for I/O ({0}); allow mbind, as CAP_SYS_NICE does in a \
+         container, and reading /proc/self/pagemap"
+    )]
+    Blind(io::ErrorKind),
     /// A descriptor, a mapping or a thread could not be had. A later attempt may succeed.
     #[error("could not start: {0}")]
     Resources(io::ErrorKind),
@@ -54,6 +62,10 @@ impl From<io::Error> for Unavailable {
     }
 }
 
+pub(super) fn is_shortage(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM))
+}
+
 /// The process's descriptor, once anything has been frozen.
 pub(super) static USERFAULT: OnceLock<Userfault> = OnceLock::new();
 
@@ -65,11 +77,11 @@ pub fn available() -> Result<(), Unavailable> {
     match USERFAULT.get() {
         Some(userfault) if userfault.process == std::process::id() => Ok(()),
         Some(_) => Err(Unavailable::Forked),
-        None => Userfault::open().map(drop),
+        None => Userfault::open().and_then(|_| Holders::open()).map(drop),
     }
 }
 
-/// A descriptor that is told of faults on missing pages, the kernel's own included.
+/// A descriptor that is told of faults on missing and protected pages, the kernel's own included.
 #[derive(Debug)]
 pub(super) struct Userfault {
     file: File,
@@ -82,7 +94,7 @@ impl Userfault {
         // SAFETY: this only makes a descriptor.
         let direct = unsafe { libc::syscall(libc::SYS_userfaultfd, libc::O_CLOEXEC) };
         let descriptor = check(direct as c_int).or_else(|error| {
-            if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM)) {
+            if is_shortage(&error) {
                 return Err(error.into());
             }
             let device = File::options().read(true).write(true).open("/dev/userfaultfd");
@@ -112,10 +124,10 @@ impl Userfault {
         check(unsafe { libc::ioctl(self.file.as_raw_fd(), request, words.as_mut_ptr()) }).map(drop)
     }
 
-    /// Has faults on the missing pages of `span` wait for this descriptor.
+    /// Has faults on the missing and protected pages of `span` wait for this descriptor.
     pub(super) fn watch(&self, span: Span) -> io::Result<()> {
         // SAFETY: this changes no contents.
-        unsafe { self.control(REGISTER, [span.start, span.len(), REGISTER_MISSING, 0]) }
+        unsafe { self.control(REGISTER, [span.start, span.len(), MISSING_AND_PROTECTED, 0]) }
     }
 
     /// Lets the missing pages of `span` read as zeroes again.
@@ -133,13 +145,17 @@ impl Userfault {
         let _ = unsafe { self.control(WAKE, [span.start, span.len()]) };
     }
 
-    /// Moves the page at `from` to the watched, missing page at `to`.
-    ///
-    /// # Safety
-    /// `from` is watched too, and will be given its contents back when it is touched.
-    pub(super) unsafe fn move_page(&self, from: usize, to: usize) -> io::Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.control(MOVE, [to, from, PAGE, MOVE_DONT_WAKE, 0]) }
+    /// Has writes to the pages that are present in `span` wait until they are gone or unprotected.
+    pub(super) fn protect(&self, span: Span) -> io::Result<()> {
+        // SAFETY: this changes no contents.
+        unsafe { self.control(WRITE_PROTECT, [span.start, span.len(), 1]) }
+    }
+
+    /// Undoes [`protect`](Self::protect) on a watched span.
+    pub(super) fn unprotect(&self, span: Span) {
+        // SAFETY: this changes no contents.
+        unsafe { self.control(WRITE_PROTECT, [span.start, span.len(), 0]) }
+            .unwrap_or_else(|_| lost());
     }
 
     /// Gives `page` the contents at `source`, and wakes whoever waits on it. Returns false, having
