@@ -19,6 +19,7 @@
 //! assert_eq!(totals.resume(5), Step::Finished(Some("full")));
 //! ```
 
+use std::any::Any;
 use std::cell::{Cell, UnsafeCell};
 use std::marker::PhantomData;
 use std::mem::{ManuallyDrop, offset_of};
@@ -28,11 +29,17 @@ use std::{fmt, hint, ptr, thread};
 use greenlane_arch::{self as arch, STACK_ALIGN, StackPointer};
 use static_assertions::{assert_not_impl_any, const_assert_eq};
 
+use crate::ending::Listing;
+pub use crate::ending::end_suspended;
 use crate::stack::Link;
 use crate::{Stack, StackError, StackSize};
 
 /// A closure up to this size waits on its own stack, in the top page. A larger one is boxed.
 const INLINE_CLOSURE: usize = 1024;
+
+/// In place of a tenant: the continuation is being unwound because its thread is ending, or has been.
+const ENDING: u64 = u64::MAX - 1;
+const ENDED: u64 = u64::MAX;
 
 thread_local! {
     static TENANT: Cell<u64> = const { Cell::new(0) };
@@ -46,7 +53,7 @@ pub fn set_tenant(task: u64) {
 }
 
 #[inline]
-fn tenant() -> u64 {
+pub(crate) fn tenant() -> u64 {
     TENANT.with(Cell::get)
 }
 
@@ -55,9 +62,12 @@ fn tenant() -> u64 {
 /// Each switch carries a pointer to a value, which the other side takes at once. A null pointer
 /// going in means "you are being dropped"; coming out, "I have finished".
 #[repr(C)]
-struct Header {
-    /// The continuation's context, while it is suspended.
+pub(crate) struct Header {
+    /// The continuation's context while it is suspended, and null while it runs.
     saved: Cell<StackPointer>,
+    /// The task that it runs for.
+    tenant: Cell<u64>,
+    listing: Listing,
     /// Once it has finished, its [`Outcome`].
     outcome: Cell<*mut ()>,
     /// Whether a panic is passing through its frames, so that it must not start another.
@@ -68,6 +78,10 @@ struct Header {
 const_assert_eq!(offset_of!(Header, link) + size_of::<Link>(), size_of::<Header>());
 
 impl Header {
+    pub(crate) fn is_suspended(&self) -> bool {
+        !self.saved.get().is_null()
+    }
+
     #[inline]
     fn parent(&self) -> *mut StackPointer {
         self.link.get().cast()
@@ -99,10 +113,10 @@ pub enum Step<Yield, Return> {
 /// A closure that can suspend itself. It is resumed with an `Input`, suspends with a `Yield` and
 /// finishes with a `Return`. See the [module](self) for an example.
 ///
-/// Dropping a suspended continuation unwinds it, so that its destructors run. Its frames may hold
-/// thread-local addresses, so it cannot be sent to another task or thread: one that finds it in a
-/// thread-local may not resume it, and leaks it on dropping it. It may be leaked while suspended, so
-/// it cannot borrow:
+/// Dropping a suspended continuation unwinds it, so that its destructors run. Its frames may borrow
+/// thread-locals, so the end of its thread unwinds it too, before those are destroyed. For the same
+/// reason it cannot be sent to another task or thread: one that finds it in a thread-local may not
+/// resume it, and leaks it on dropping it. It may be leaked while suspended, so it cannot borrow:
 ///
 /// ```compile_fail,E0373
 /// let local = 1;
@@ -111,7 +125,6 @@ pub enum Step<Yield, Return> {
 pub struct Continuation<Input = (), Yield = (), Return = ()> {
     /// `None` once the closure has finished.
     stack: Option<Stack>,
-    tenant: u64,
     values: PhantomData<*mut (Input, Yield, Return)>,
 }
 
@@ -156,7 +169,7 @@ impl<Input, Yield, Return> Continuation<Input, Yield, Return> {
         } else {
             Self::lay_out(&stack, Box::new(body));
         }
-        Self { stack: Some(stack), tenant: tenant(), values: PhantomData }
+        Self { stack: Some(stack), values: PhantomData }
     }
 
     /// Writes, from the top of an unused stack down: the header, `body`, and the first frame.
@@ -172,6 +185,8 @@ impl<Input, Yield, Return> Continuation<Input, Yield, Return> {
             closure.write_unaligned(body);
             header.write(Header {
                 saved: Cell::new(arch::prepare(top, Self::enter::<Body>, header.cast())),
+                tenant: Cell::new(tenant()),
+                listing: Listing::new(),
                 outcome: Cell::new(ptr::null_mut()),
                 unwinding: Cell::new(false),
                 link: UnsafeCell::new(Link { parent: ptr::null_mut() }),
@@ -207,11 +222,17 @@ impl<Input, Yield, Return> Continuation<Input, Yield, Return> {
     #[inline(always)]
     #[track_caller]
     pub fn resume(&mut self, input: Input) -> Step<Yield, Return> {
-        let header = header_of(self.stack.as_ref().expect("the continuation has finished"));
-        assert!(self.tenant == tenant(), "the continuation belongs to another task");
+        // SAFETY: the header is there until `finish`.
+        let header =
+            unsafe { &*header_of(self.stack.as_ref().expect("the continuation has finished")) };
+        assert!(
+            header.tenant.get() == tenant(),
+            "the continuation belongs to another task, or its thread has ended"
+        );
         let mut input = ManuallyDrop::new(input);
         // SAFETY: the continuation has not finished, and `&mut self` shows that it is not running.
-        if let Some(value) = unsafe { Self::run(&*header, (&raw mut input).cast()) } {
+        if let Some(value) = unsafe { Self::run(header, (&raw mut input).cast()) } {
+            header.listing.renew((header, Self::end));
             return Step::Suspended(value);
         }
         hint::cold_path();
@@ -221,9 +242,10 @@ impl<Input, Yield, Return> Continuation<Input, Yield, Return> {
         }
     }
 
-    /// Whether the closure has returned or panicked.
+    /// Whether the closure has returned, panicked or been unwound.
     pub fn is_finished(&self) -> bool {
-        self.stack.is_none()
+        // SAFETY: the header is there until `finish`.
+        self.stack.as_ref().is_none_or(|stack| unsafe { &*header_of(stack) }.tenant.get() == ENDED)
     }
 
     /// Switches in, and returns what the closure suspends with, or `None` if it finishes.
@@ -233,8 +255,9 @@ impl<Input, Yield, Return> Continuation<Input, Yield, Return> {
     #[inline(always)]
     unsafe fn run(header: &Header, input: *mut ()) -> Option<Yield> {
         let was_panicking = thread::panicking();
+        let saved = header.saved.replace(ptr::null_mut());
         // SAFETY: the caller's promise; the type is not `Send`, so the thread pointer is right.
-        let output = unsafe { arch::switch_inline(header.parent(), header.saved.get(), input) };
+        let output = unsafe { arch::switch_inline(header.parent(), saved, input) };
         if was_panicking || thread::panicking() {
             header.track_panic(was_panicking);
         }
@@ -245,8 +268,51 @@ impl<Input, Yield, Return> Continuation<Input, Yield, Return> {
     /// Takes the outcome of a closure that has just finished, and releases its stack.
     fn finish(&mut self) -> Outcome<Return> {
         let stack = self.stack.take().expect("a continuation finishes once");
+        // SAFETY: the closure has just finished.
+        unsafe { Self::take_outcome(&*header_of(&stack)) }
+    }
+
+    /// # Safety
+    /// The closure has finished, and this is the only call since.
+    unsafe fn take_outcome(header: &Header) -> Outcome<Return> {
+        header.listing.cancel();
         // SAFETY: `enter` left the outcome there, and gave it up.
-        unsafe { (*header_of(&stack)).outcome.get().cast::<Outcome<Return>>().read() }
+        unsafe { header.outcome.get().cast::<Outcome<Return>>().read() }
+    }
+
+    /// Runs the closure to its end without input. Returns the last panic of a value that it yields.
+    ///
+    /// # Safety
+    /// The continuation is suspended.
+    unsafe fn unwind(header: &Header) -> Option<Box<dyn Any + Send>> {
+        // The stack must outlive its frames even if dropping one of their values panics.
+        let mut failure = None;
+        // SAFETY: the continuation is suspended, and is so again whenever `run` returns a value.
+        while let Some(value) = unsafe { Self::run(header, ptr::null_mut()) } {
+            // If the closure caught the unwinding, it can be unwound again.
+            header.track_panic(true);
+            failure = panic::catch_unwind(AssertUnwindSafe(|| drop(value))).err().or(failure);
+        }
+        failure
+    }
+
+    /// Unwinds a continuation whose thread is ending. Its owner, if any, keeps the stack.
+    ///
+    /// # Safety
+    /// It is suspended, and its header was made by this type.
+    unsafe fn end(header: *const Header) {
+        // SAFETY: the caller's promise. An owner that is dropped meanwhile leaks the stack.
+        let header = unsafe { &*header };
+        if header.tenant.replace(ENDING) != tenant() {
+            eprintln!("greenlane: a thread is ending under a task's continuation; aborting");
+            std::process::abort();
+        }
+        header.listing.cancel();
+        // SAFETY: the caller's promise, and then the closure has finished.
+        let left = unsafe { (Self::unwind(header), Self::take_outcome(header)) };
+        header.tenant.set(ENDED);
+        // The panic hook has reported any panic, and there is nobody to pass it to.
+        std::mem::forget(panic::catch_unwind(AssertUnwindSafe(|| drop(left))));
     }
 }
 
@@ -262,19 +328,15 @@ fn closure_below<Body>(header: *mut Header) -> *mut Body {
 impl<Input, Yield, Return> Drop for Continuation<Input, Yield, Return> {
     fn drop(&mut self) {
         let Some(stack) = &self.stack else { return };
-        if self.tenant != tenant() {
-            return std::mem::forget(self.stack.take());
-        }
         // SAFETY: the header is there until `finish`.
         let header = unsafe { &*header_of(stack) };
-        // The stack must outlive its frames even if dropping one of their values panics.
-        let mut failure = None;
-        // SAFETY: the continuation is suspended, and is so again whenever `run` returns a value.
-        while let Some(value) = unsafe { Self::run(header, ptr::null_mut()) } {
-            // If the closure caught the unwinding, it can be unwound again.
-            header.track_panic(true);
-            failure = panic::catch_unwind(AssertUnwindSafe(|| drop(value))).err().or(failure);
+        match header.tenant.get() {
+            ENDED => return,
+            other if other != tenant() => return std::mem::forget(self.stack.take()),
+            _ => header.listing.cancel(),
         }
+        // SAFETY: it has not finished, and `&mut self` shows that it is not running.
+        let failure = unsafe { Self::unwind(header) };
         let own = self.finish().err().filter(|payload| !payload.is::<Dropped>());
         if let Some(payload) = own.or(failure)
             && !thread::panicking()

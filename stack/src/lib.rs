@@ -6,6 +6,7 @@
 
 mod advice;
 pub mod continuation;
+mod ending;
 mod error;
 mod grow;
 mod guard;

@@ -2,8 +2,10 @@
 
 use std::cell::{Cell, RefCell};
 use std::hint::black_box;
+use std::mem::ManuallyDrop;
 use std::panic::{self, AssertUnwindSafe};
 use std::rc::Rc;
+use std::sync::{Mutex, mpsc};
 use std::thread;
 
 use greenlane_stack::continuation::{Step, Suspender};
@@ -176,16 +178,70 @@ fn one_that_catches_the_unwinding_is_unwound_again() {
 }
 
 #[test]
+fn a_forgotten_one_is_unwound_before_the_thread_locals_that_it_has_lent() {
+    static EVENTS: Mutex<Vec<&str>> = Mutex::new(Vec::new());
+    fn note(event: &'static str) {
+        EVENTS.lock().unwrap().push(event);
+    }
+    thread_local!(static LENT: OnDrop<fn()> = const { OnDrop(|| note("destroyed")) });
+    let lend = |suspender: &Suspender, ()| {
+        // The thread-local is first used, and so registered, after the first suspension.
+        suspender.suspend(());
+        LENT.with(|lent| {
+            thread::scope(|scope| {
+                let (_open, gate) = mpsc::channel::<()>();
+                scope.spawn(move || {
+                    gate.recv().unwrap_err();
+                    black_box(lent.0);
+                    note("used");
+                });
+                suspender.suspend(());
+            })
+        })
+    };
+    let forget = move || {
+        let mut continuation = ManuallyDrop::new(Continuation::new(lend));
+        continuation.resume(());
+        continuation.resume(());
+    };
+    thread::spawn(forget).join().unwrap();
+    assert_eq!(*EVENTS.lock().unwrap(), ["used", "destroyed"]);
+}
+
+#[test]
+fn one_kept_in_a_thread_local_is_finished_when_that_is_destroyed() {
+    struct Keeper(Continuation, mpsc::Sender<(bool, bool)>);
+    impl Drop for Keeper {
+        fn drop(&mut self) {
+            let resumed = panic::catch_unwind(AssertUnwindSafe(|| self.0.resume(())));
+            self.1.send((self.0.is_finished(), resumed.is_ok())).unwrap();
+        }
+    }
+    thread_local!(static KEPT: RefCell<Option<Keeper>> = const { RefCell::new(None) });
+    let (report, reports) = mpsc::channel();
+    let keep = move || {
+        let twice = |suspender: &Suspender, ()| (0..2).for_each(|_| _ = suspender.suspend(()));
+        KEPT.with_borrow_mut(|kept| {
+            kept.insert(Keeper(Continuation::new(twice), report)).0.resume(())
+        });
+    };
+    thread::spawn(keep).join().unwrap();
+    assert_eq!(reports.recv(), Ok((true, false)));
+}
+
+#[test]
 fn remaining_follows_the_stack_in_use() {
+    // Larger than other tests' threads, whose stacks glibc would reuse for a smaller one.
+    const SIZE: usize = 8 << 20;
     let check = || {
         let before = remaining();
-        assert!((900 << 10..=1 << 20).contains(&before), "{before}");
+        assert!((SIZE - (124 << 10)..=SIZE).contains(&before), "{before}");
         let inside = grow(4 << 20, remaining);
         assert!(((4 << 20) - 4096..4 << 20).contains(&inside), "{inside}");
         assert_eq!(remaining(), before);
     };
-    thread::Builder::new().stack_size(1 << 20).spawn(check).unwrap().join().unwrap();
-    grow(1 << 20, check);
+    thread::Builder::new().stack_size(SIZE).spawn(check).unwrap().join().unwrap();
+    grow(SIZE, check);
 }
 
 #[test]
