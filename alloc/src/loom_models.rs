@@ -1,4 +1,5 @@
-//! Models of frees that race with each other and with a refill, on one page of four blocks.
+//! Models of frees that race with each other and with a refill, on one page of four blocks; and
+//! of one that races with the sweeper's end.
 
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -9,7 +10,8 @@ use loom::thread::{self, JoinHandle};
 use crate::class::Class;
 use crate::page::{Page, Parcel, Supply};
 use crate::region::SLICE;
-use crate::shard::Shard;
+use crate::shard::{Mutex, Shard};
+use crate::sweep::Duty;
 
 const BLOCKS: usize = 4;
 const SIZE: usize = SLICE / BLOCKS;
@@ -127,5 +129,22 @@ fn loom_the_untouched_blocks_of_a_retiring_heap_are_adopted() {
         found.extend(world.refill());
         found.sort_unstable();
         assert_eq!(found, [0, 2, 3]);
+    });
+}
+
+#[test]
+fn loom_memory_freed_as_the_sweeper_ends_has_exactly_one_sweeper() {
+    loom::model(|| {
+        let (duty, is_cached) = (Arc::new(Duty::default()), Arc::new(Mutex::new(false)));
+        assert!(duty.claim());
+        let free = thread::spawn({
+            let (duty, is_cached) = (duty.clone(), is_cached.clone());
+            move || {
+                *is_cached.lock().unwrap() = true;
+                duty.claim()
+            }
+        });
+        let old_one_stays = !duty.resign(|| *is_cached.lock().unwrap());
+        assert_ne!(old_one_stays, free.join().unwrap());
     });
 }

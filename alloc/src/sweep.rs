@@ -7,8 +7,13 @@
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::ptr;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+#[cfg(not(all(test, loom)))]
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
+
+#[cfg(all(test, loom))]
+use loom::sync::atomic::AtomicBool;
 
 use crate::{arena, mapping};
 
@@ -20,9 +25,32 @@ const KEPT_BYTES: usize = 1 << 20;
 /// The sweeper needs little, but glibc takes the program's thread-locals out of this too.
 const STACK_BYTES: usize = 256 << 10;
 
+#[cfg(not(all(test, loom)))]
+static SWEEPER: Duty = Duty(AtomicBool::new(false));
+#[cfg(all(test, loom))]
+loom::lazy_static!(static ref SWEEPER: Duty = Duty::default(););
+
 /// Whether the sweeper is running. The locks of the caches order it: the sweeper clears it and then
 /// looks at them, while a free adds to one and then looks here, so one of the two sees the other.
-static SWEEPING: AtomicBool = AtomicBool::new(false);
+#[derive(Default)]
+pub(crate) struct Duty(AtomicBool);
+
+impl Duty {
+    /// True if nobody had the duty, and the caller now has.
+    pub(crate) fn claim(&self) -> bool {
+        !self.0.load(Relaxed) && !self.0.swap(true, Relaxed)
+    }
+
+    fn vacate(&self) {
+        self.0.store(false, Relaxed);
+    }
+
+    /// Gives the duty up, unless work has come that nobody else has claimed it for.
+    pub(crate) fn resign(&self, has_work: impl FnOnce() -> bool) -> bool {
+        self.vacate();
+        !(has_work() && self.claim())
+    }
+}
 
 /// Which free memory to return.
 #[derive(Clone, Copy, PartialEq)]
@@ -49,16 +77,15 @@ fn is_pending() -> bool {
 
 /// Called, with no lock held, when a cache has grown to `bytes`.
 pub(crate) fn note_cached(bytes: usize) {
-    let needed = bytes > KEPT_BYTES && !SWEEPING.load(Relaxed) && !SWEEPING.swap(true, Relaxed);
-    if needed && !start_sweeper() {
-        SWEEPING.store(false, Relaxed);
+    if bytes > KEPT_BYTES && SWEEPER.claim() && !start_sweeper() {
+        SWEEPER.vacate();
         release(Age::Any);
     }
 }
 
 /// The sweeper does not survive a fork.
 pub(crate) fn forget_sweeper() {
-    SWEEPING.store(false, Relaxed);
+    SWEEPER.vacate();
 }
 
 /// `std::thread` would allocate, and we are inside the allocator.
@@ -88,11 +115,8 @@ extern "C" fn sweeper(_: *mut c_void) -> *mut c_void {
     unsafe { libc::prctl(libc::PR_SET_NAME, c"greenlane-sweep".as_ptr()) };
     loop {
         std::thread::sleep(DELAY);
-        if !release(Age::Idle) {
-            SWEEPING.store(false, Relaxed);
-            if !is_pending() || SWEEPING.swap(true, Relaxed) {
-                return ptr::null_mut();
-            }
+        if !release(Age::Idle) && SWEEPER.resign(is_pending) {
+            return ptr::null_mut();
         }
     }
 }

@@ -24,6 +24,10 @@ use crate::setxid;
 /// Starts with room for the largest signal frame (11 KiB, with AMX) and a few calls.
 static HALF: AtomicUsize = AtomicUsize::new(32 << 10);
 
+/// Makes each mapping an odd number of pages. At a stride of a power of two, the thread-local storage
+/// of all lanes falls in a few sets of the TLB.
+const ODD_PAGE: usize = 4096;
+
 /// Starts above the kernel's `PID_MAX_LIMIT`, so that no kernel thread has a lane's id.
 static NEXT_ID: AtomicI32 = AtomicI32::new((1 << 22) + 1);
 
@@ -62,12 +66,18 @@ impl Birth {
             // Relaxed: a hint, checked by glibc.
             let half = HALF.load(Ordering::Relaxed);
             let mut memory = MmapOptions::new()
-                .len(2 * half)
+                .len(2 * half + ODD_PAGE)
                 .stack()
                 .map_anon()
                 .map_err(|error| explain("no memory for its thread-local storage", error))?;
             // Fails only where there are no huge pages to avoid.
             _ = memory.advise(Advice::NoHugePage);
+            // Valgrind takes a new thread's stack to reach down through all the mappings that adjoin it.
+            // SAFETY: nothing is kept in the lowest page.
+            #[cfg(greenlane_checker = "valgrind")]
+            unsafe {
+                libc::mprotect(memory.as_mut_ptr().cast(), 1, libc::PROT_NONE)
+            };
             // SAFETY: the memory is leaked if the thread starts, and `make_lane` waits for it.
             match unsafe { self.start_on(&mut memory[half..2 * half - stagger]) } {
                 0 => {

@@ -30,7 +30,7 @@
 //! | `dlopen`, `dlclose` | Set up a lane's thread-local storage and wait for its symbol look-ups, as for any thread |
 //! | Locks that track their owner | Each lane has a thread id of its own that no kernel thread can have |
 //! | `setuid` and its family | Pass over lanes and change every kernel thread once |
-//! | `fork` | The child forgets every thread but the caller, so it starts with an empty pool |
+//! | `fork` | The child forgets every thread but the caller, so it starts with an empty pool. If the caller was on a lane, glibc may reuse its carrier's stack and storage |
 //! | `pthread_exit` from `main` | Lanes count as live, so the last thread ends the process without running `atexit` handlers |
 
 mod birth;
