@@ -123,3 +123,39 @@ fn cancelling_a_tree_of_ten_thousand_ends_every_task_and_leaks_nothing() {
         });
     });
 }
+
+#[test]
+fn a_token_still_ends_a_wait_after_waits_under_an_inner_one() {
+    everywhere(|| {
+        let (outer, waiting) = (Token::new(), WaitGroup::new());
+        let nap = || cancel::sleep(Duration::from_micros(100)).unwrap();
+        waiting.add(1);
+        scope(|s| {
+            s.spawn(|| {
+                waiting.wait();
+                nap();
+                outer.cancel();
+            });
+            outer.run(|| {
+                nap();
+                Token::new().run(nap);
+                cancel::shield(nap);
+                waiting.done();
+                assert_eq!(forever(), Cancelled::Requested);
+            });
+        });
+    });
+}
+
+#[test]
+fn a_failure_reaches_a_child_that_was_spawned_behind_a_shield() {
+    everywhere(|| {
+        let result = greenlane::try_scope(|s| {
+            let wait = || Err(format!("{}", forever()));
+            s.spawn(wait);
+            cancel::shield(|| s.spawn(wait));
+            Err::<(), _>("first".to_owned())
+        });
+        assert_eq!(result.unwrap_err(), "first");
+    });
+}

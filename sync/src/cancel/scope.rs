@@ -21,14 +21,12 @@ struct Context(Locked<Scopes>);
 struct Scopes {
     /// Apart from the rest, so that a task that enters one scope at a time allocates no list.
     innermost: Scope,
-    /// Those around it that were entered, outermost first.
+    /// Those around it, outermost first. The scope that a task starts in is left out while it is blank.
     outer: Vec<Scope>,
     last_number: u64,
     /// Stands for the task's own cancellation among the parents of the tokens from `current`.
     task_token: Option<Token>,
     task_cancelled: bool,
-    /// What `heritage` last gave, until a scope is entered or left.
-    heritage: Option<Token>,
     /// Notifies the task of a cancel. It is set up by the first wait under a token, and serves the rest.
     watch: Option<Watch>,
 }
@@ -42,6 +40,8 @@ struct Scope {
     deadline: Option<Instant>,
     /// Out of reach of the task's own cancellation.
     shielded: bool,
+    /// What `heritage` gives in this scope, once it has been asked.
+    heritage: Option<Token>,
 }
 
 impl Scopes {
@@ -59,11 +59,9 @@ fn enter(mut scopes: Guard<'_, Scopes>, scope: Scope) -> u64 {
     let number = scopes.last_number + 1;
     scopes.last_number = number;
     let outer = mem::replace(&mut scopes.innermost, Scope { number, ..scope });
-    if outer.number != 0 {
+    if outer.number != 0 || outer.heritage.is_some() {
         scopes.outer.push(outer);
     }
-    let _stale = scopes.heritage.take();
-    drop(scopes);
     number
 }
 
@@ -77,10 +75,10 @@ impl Context {
             let position = scopes.outer.iter().rposition(|scope| scope.number == number);
             position.map(|position| scopes.outer.remove(position))
         };
-        let Scopes { innermost, watch, heritage, .. } = &mut *scopes;
+        let Scopes { innermost, watch, .. } = &mut *scopes;
         let is_stale =
             |watch: &mut Watch| innermost.token.as_ref().is_none_or(|it| !watch.is_on(it));
-        let _stale = (heritage.take(), watch.take_if(is_stale));
+        let _stale = watch.take_if(is_stale);
         drop(scopes);
     }
 
@@ -137,12 +135,10 @@ impl Entered {
         let mut scopes = context.lock();
         let Scope { deadline, shielded, ref token, .. } = scopes.innermost;
         let scope = match restriction {
-            Restriction::Deadline(limit) => Scope {
-                number: 0,
-                token: token.clone(),
-                deadline: earlier(deadline, limit),
-                shielded,
-            },
+            Restriction::Deadline(limit) => {
+                let (token, deadline) = (token.clone(), earlier(deadline, limit));
+                Scope { token, deadline, shielded, ..Scope::default() }
+            }
             Restriction::Token(inner) => {
                 let mut joint = inner.clone();
                 if let Some(outer) = token.clone() {
@@ -152,7 +148,7 @@ impl Entered {
                     scopes = context.lock();
                 }
                 let deadline = earlier(deadline, joint.deadline());
-                Scope { number: 0, token: Some(joint), deadline, shielded }
+                Scope { token: Some(joint), deadline, shielded, ..Scope::default() }
             }
             Restriction::Shield => Scope { shielded: true, ..Scope::default() },
         };
@@ -229,10 +225,10 @@ pub fn current() -> Token {
 pub fn heritage() -> Token {
     with_current(|task| {
         let context = &task.extension::<Context>().0;
-        let kept = context.lock().heritage.clone();
+        let kept = context.lock().innermost.heritage.clone();
         kept.unwrap_or_else(|| {
             let token = current();
-            context.lock().heritage = Some(token.clone());
+            context.lock().innermost.heritage = Some(token.clone());
             token
         })
     })
