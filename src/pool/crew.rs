@@ -4,6 +4,7 @@
 //! sends it exactly one order, without waiting: so a job is either still its caller's or sure to be
 //! answered, and no queue of jobs is left to clear at the end.
 
+use super::reply::Reply;
 use super::{Mark, Patience, ProcessError, Refusal};
 use crate::chan::{self, Failure, Receiver, Sender};
 use crate::scope::Inheritance;
@@ -17,7 +18,7 @@ pub(super) enum Order<J, O> {
 pub(super) struct Request<J, O> {
     pub(super) job: J,
     pub(super) caller: Inheritance,
-    pub(super) reply: Sender<Result<O, ProcessError<J>>>,
+    pub(super) reply: Reply<Result<O, ProcessError<J>>>,
 }
 
 /// The way to one worker.

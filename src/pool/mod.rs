@@ -28,6 +28,7 @@ mod crew;
 mod error;
 mod limiter;
 mod mark;
+mod reply;
 mod resident;
 mod single_flight;
 mod worker;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use super::crew::{Crew, Order, Request};
+use super::reply::Reply;
 use super::worker::Worker;
 use super::{Patience, ProcessError, Refusal};
 use crate::cancel;
@@ -98,12 +99,9 @@ impl<J, O> Pool<J, O> {
                 Err(cause) => return Err(ProcessError::rejected(job, cause)),
             };
         let exchange = || {
-            let (reply, answer) = chan::bounded(1);
-            mailbox.send(Order::Process(Request { job, caller: Inheritance::current(), reply }));
-            answer.recv().unwrap_or_else(|error| {
-                let cause = error.cancelled().expect("a worker answers every request");
-                Err(ProcessError::Interrupted(cause))
-            })
+            let caller = Inheritance::current();
+            Reply::wait_for(|reply| mailbox.send(Order::Process(Request { job, caller, reply })))
+                .unwrap_or_else(|cause| Err(ProcessError::Interrupted(cause)))
         };
         match patience {
             Patience::Until(deadline) => cancel::with_deadline(deadline, exchange),

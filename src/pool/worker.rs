@@ -36,7 +36,7 @@ impl<J, O> Worker<J, O> {
             // Idle first, so that a caller who has its answer finds this worker free.
             crew.offer(&mailbox);
             // If the caller has left, the result is dropped here, and the hook reports a panic in that.
-            let _ = catch(|| drop(reply.send(result)));
+            let _ = catch(|| reply.send(result));
         }
     }
 
