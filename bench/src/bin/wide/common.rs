@@ -131,6 +131,15 @@ pub fn local(job: Job) -> usize {
     job.each(|| COUNT.with(|count| black_box(count).get()))
 }
 
+/// A park that finds its permit.
+pub fn unpark(job: Job) -> usize {
+    let current = thread::current();
+    job.each(|| {
+        current.unpark();
+        thread::park();
+    })
+}
+
 pub fn grow_stack(job: Job) -> usize {
     job.each(|| grow(job.size, || black_box(1)))
 }

@@ -12,7 +12,8 @@ use greenlane::pool::{Limiter, Pool, SingleFlight};
 use greenlane::process::Command;
 use greenlane::stack::grow;
 use greenlane::sync::{Barrier, Condvar, Mutex, OnceLock, RwLock, Semaphore, WaitGroup};
-use greenlane::{Continuation, ScopedValue, chan, fs, select, task_local as local, yield_now};
+use greenlane::{Continuation, ScopedValue, chan, fs, select, yield_now};
+use greenlane::{task as thread, task_local as local};
 use greenlane_bench::{CAPACITY, LOOPBACK, TICK};
 
 use crate::Job;
@@ -121,6 +122,11 @@ pub fn timeouts(job: Job) -> usize {
     crowd(job, Semaphore::new(2), |semaphore| {
         drop((cancel::with_timeout(HOUR, || semaphore.acquire().unwrap()), yield_now()));
     })
+}
+
+pub fn timer(job: Job) -> usize {
+    let timer = greenlane::time::Timer::new(HOUR);
+    job.each(|| timer.reset(HOUR))
 }
 
 pub fn with_timeout(job: Job) -> usize {

@@ -79,6 +79,7 @@ static FEATURES: &[Feature] = features! {
     "pool": ours::pool, tokio futures::pool, [CROWDS, STACKS, HUGE_COPYING];
     "single_flight": ours::single_flight, tokio futures::single_flight, [CROWDS, HUGE_COPYING];
     "yield": ours::yields, tokio futures::yields, [CROWDS, STACKS, HUGE_COPYING];
+    "unpark": ours::unpark, "std" threads::unpark, [ALONE];
 
     "local": ours::local, "std" threads::local, [ALONE];
     "local_first": ours::local_first, tokio futures::local_first, [Cross(&[700], &[Task], &[1, 2])];
@@ -123,6 +124,7 @@ static FEATURES: &[Feature] = features! {
 
     "sleep": ours::sleep, tokio futures::sleep, [CROWDS, HUGE_COPYING];
     "timeouts": ours::timeouts, tokio futures::timeouts, [CROWDS, HUGE_COPYING];
+    "timer": ours::timer, tokio futures::timer, [ALONE];
     "with_timeout": ours::with_timeout, tokio futures::with_timeout, [ALONE];
     "check": ours::check, tokio futures::check, [ALONE];
     "check_token": ours::check_token, tokio futures::check, [ALONE];

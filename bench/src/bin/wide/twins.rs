@@ -9,7 +9,7 @@ pub mod threads {
     use std::os::unix::net::UnixStream;
     use std::process::Command;
     use std::sync::{Barrier, OnceLock};
-    use std::{fs, thread_local as local};
+    use std::{fs, thread, thread_local as local};
 
     use crossbeam_channel::{self as chan, select};
     use greenlane_bench::{CAPACITY, LOOPBACK};
@@ -215,6 +215,11 @@ pub mod futures {
         crowd!(job, Semaphore::new(2), |semaphore| {
             (timeout(HOUR, semaphore.acquire()).await.unwrap(), yield_now().await)
         })
+    }
+
+    pub async fn timer(job: Job) -> usize {
+        let mut timer = std::pin::pin!(tokio::time::sleep(HOUR));
+        job.each(|| timer.as_mut().reset(tokio::time::Instant::now() + HOUR))
     }
 
     pub async fn with_timeout(job: Job) -> usize {
