@@ -43,14 +43,26 @@ shim::thread_local! {
 /// Records that `task` now runs under this identity, on `worker`.
 #[inline]
 pub(crate) fn resume(worker: &Worker, task: NonNull<Header>) {
+    set_task(Some(task));
+    begin_turn(worker);
+}
+
+/// As [`resume`], for the task that last ran under this identity.
+#[inline]
+pub(crate) fn begin_turn(worker: &Worker) {
     SLOT.with(|slot| slot.budget.set(BUDGET));
-    resume_after_call(worker, task);
+    set_worker(worker);
 }
 
 /// As [`resume`], for a task whose turn goes on. A lane-mate may have used the slot meanwhile.
 #[inline]
 pub(crate) fn resume_after_call(worker: &Worker, task: NonNull<Header>) {
     set_task(Some(task));
+    set_worker(worker);
+}
+
+#[inline]
+fn set_worker(worker: &Worker) {
     SLOT.with(|slot| slot.worker.set(Some(worker.into())));
     // SAFETY: the lane runs on this worker until it next resumes, when this is done again.
     unsafe { worker.heap.install() };
@@ -157,7 +169,7 @@ pub fn current() -> Task {
 }
 
 /// As [`current`], without counting a reference.
-#[inline]
+#[inline(always)]
 pub fn with_current<R>(f: impl FnOnce(&Task) -> R) -> R {
     f(&Current::get())
 }

@@ -40,10 +40,15 @@ pub(super) mod life {
 }
 
 /// The start of a task's record. A plain thread that parks gets one too, with no runtime.
+///
+/// What a switch touches comes first, here and in [`Context`], so that it spans few cache lines.
 #[repr(C)]
 pub(crate) struct Header {
     pub(crate) state: ParkState,
     pub(super) life: AtomicU32,
+    /// The `Reason` of the latest park, and its time in the runtime's milliseconds. For dumps.
+    pub(crate) reason: AtomicU8,
+    pub(crate) since: AtomicU32,
     pub(crate) context: Context,
     /// Alive until the task finishes: a runtime stops only when it has no tasks.
     pub(super) runtime: Option<NonNull<Runtime>>,
@@ -53,32 +58,30 @@ pub(crate) struct Header {
     pub(crate) id: TaskId,
     pub(crate) site: &'static Location<'static>,
     pub(crate) timer: TimerLink,
-    /// The `Reason` of the latest park, and its time in the runtime's milliseconds. For dumps.
-    pub(crate) reason: AtomicU8,
-    pub(crate) since: AtomicU32,
 }
 
 /// What it takes to resume a task. Only the holder of its `Runnable` touches this, except that the
 /// holder of a lane's lock may move the frames of a copying task on that lane.
+#[repr(C)]
 pub(crate) struct Context {
     pub(crate) saved: Cell<StackPointer>,
-    /// Set when the task first runs.
-    lane: UnsafeCell<Option<Arc<Lane>>>,
     /// The lane's thread pointer if it is private. A switch then has no need to touch the lane.
     private_thread: Cell<Option<ThreadPointer>>,
     pub(crate) registration: Cell<Option<Registration>>,
-    pub(crate) stack_size: StackSize,
-    pub(crate) copying: bool,
-    pub(crate) wants_private_lane: bool,
     /// Resuming it takes work that only the scheduler's own context does.
     pub(crate) detour: Cell<bool>,
-    /// It was suspended while unwinding, and left its shared lane locked.
-    pub(crate) keeps_lane: Cell<bool>,
+    pub(crate) copying: bool,
+    /// Set when the task first runs.
+    lane: UnsafeCell<Option<Arc<Lane>>>,
     pub(crate) stack: Cell<Option<Stack>>,
     /// The frames of a copying task, while another has the run stack.
     pub(crate) segment: Cell<Option<Segment>>,
     /// How much of its stack a long park has given back. Anyone may read it.
     pub(crate) chill: Chill,
+    pub(crate) stack_size: StackSize,
+    pub(crate) wants_private_lane: bool,
+    /// It was suspended while unwinding, and left its shared lane locked.
+    pub(crate) keeps_lane: Cell<bool>,
 }
 
 impl Context {

@@ -152,16 +152,23 @@ impl Worker {
 
     #[inline(always)]
     fn suspend(&self, mut core: Entered<'_, Core>, exit: Exit, next: Option<Runnable>) {
-        let jump = match core.leave_privately(exit, next) {
-            Ok(jump) => jump,
+        match core.leave_privately(exit, next) {
+            Ok(jump) => {
+                std::mem::forget(core);
+                // SAFETY: the jump was just made, and whoever resumes this task sends its worker.
+                // Nobody else uses a private lane, so the slot still names this task.
+                unsafe {
+                    Self::take_over(jump.take(self), |worker, _| current::begin_turn(worker))
+                };
+            }
             Err(next) => {
                 std::hint::cold_path();
-                self.leave(&mut core, exit, next)
+                let jump = self.leave(&mut core, exit, next);
+                std::mem::forget(core);
+                // SAFETY: as above.
+                unsafe { Self::arrive(jump.take(self)) };
             }
-        };
-        std::mem::forget(core);
-        // SAFETY: the jump was just made, and whoever resumes this task sends its worker.
-        unsafe { Self::arrive(jump.take(self)) };
+        }
     }
 
     /// Makes the current task the outgoing one, and `next`, or else the worker's own context, ready.
@@ -238,17 +245,29 @@ impl Worker {
     /// `message` is that of the switch that has just resumed or started the caller.
     #[inline(always)]
     pub(crate) unsafe fn arrive(message: *mut ()) -> NonNull<Header> {
+        let resume = |worker: &Self, core: &Core| {
+            let task = core.current.as_ref().expect("the sender made this task current").header();
+            current::resume(worker, task);
+            task
+        };
+        // SAFETY: the caller's promise.
+        unsafe { Self::take_over(message, resume) }
+    }
+
+    /// # Safety
+    /// As for [`arrive`](Self::arrive); and after `resume` the lane's slot names this task and worker.
+    #[inline(always)]
+    unsafe fn take_over<R>(message: *mut (), resume: impl FnOnce(&Self, &Core) -> R) -> R {
         // SAFETY: the message is the worker under this task, and the sender forgot its guard.
         let (worker, mut core) = unsafe {
             let worker = &*message.cast::<Self>();
             (worker, worker.core.assume_entered())
         };
-        let task = core.current.as_ref().expect("the sender made this task current").header();
-        current::resume(worker, task);
+        let resumed = resume(worker, &core);
         if worker.see_off(&mut core) {
             worker.runtime.wake_worker();
         }
-        task
+        resumed
     }
 
     /// Deals with the outgoing task, if there is one. True if that queued anything.
