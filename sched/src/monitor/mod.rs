@@ -143,12 +143,14 @@ impl<'r> Monitor<'r> {
         pulse.millis.store(millis(now), Relaxed);
         pulse.countdown.store(0, Relaxed);
         let switches = pulse.switches.get();
-        if switches != sighting.switches {
+        let has_switched = switches != sighting.switches;
+        if has_switched {
             *sighting = Sighting { switches, since: now, cpu_time: None };
-            return true;
         }
         let holder = pulse.in_task.load(Relaxed).then(|| lock(&public.holder).clone()).flatten();
-        let Some(worker) = holder else { return false };
+        // A call in `blocking` is looked at on first sight: those shorter than a tick add up too.
+        let is_suspect = |worker: &Arc<Worker>| !has_switched || worker.in_blocking.load(Relaxed);
+        let Some(worker) = holder.filter(is_suspect) else { return has_switched };
 
         let is_awaited = self.is_awaited(public, now);
         let sighting = &mut self.sightings[usize::from(public.index)];
