@@ -37,6 +37,13 @@ impl Batch {
             lane.clone()
         })
     }
+
+    /// Takes back the places of tasks that have ended, so that brief tasks make no new lanes.
+    fn recount(&mut self) {
+        // Beside its tasks, the pool and this batch refer to the lane.
+        let tasks = self.lane.as_ref().map_or(0, |lane| Arc::strong_count(lane) - 2);
+        self.left = self.left.max(BATCH.saturating_sub(tasks.try_into().unwrap_or(BATCH)));
+    }
 }
 
 pub(crate) struct LanePool {
@@ -116,6 +123,7 @@ impl LanePool {
 
     /// Locks a shared lane for a starting task. `None` means that all are busy: try again soon.
     pub(crate) fn take_shared(&self, batch: &mut Batch, procs: usize) -> Option<Arc<Lane>> {
+        batch.recount();
         if let Some(lane) = batch.extend(None) {
             return Some(lane);
         }
