@@ -3,13 +3,16 @@
 use std::mem::ManuallyDrop;
 use std::time::Instant;
 
-use greenlane_sched::{Reason, Wait, cooperate};
+use greenlane_sched::{Reason, Wait, cooperate, in_task, yield_now};
 
 use super::state::{Incoming, Outgoing, SENT, State, Taken};
 use super::{Failure, SendFailure, TryRecvError, TrySendError};
 use crate::primitive::atomic::AtomicUsize;
 use crate::primitive::atomic::Ordering::{AcqRel, Relaxed};
 use crate::wait::{Cancellable, Guard, Key, Locked, Sleeper, Wakes, block};
+
+/// How often a thread yields before it queues at a full buffer: in all, about the cost of one sleep.
+const THREAD_YIELDS: u32 = if cfg!(loom) { 0 } else { 16 };
 
 pub(super) struct Channel<T> {
     pub(super) state: Locked<State<T>>,
@@ -68,12 +71,15 @@ impl<T> Channel<T> {
     }
 
     #[inline(never)]
-    fn send_or_wait(
-        &self,
-        state: Guard<'_, State<T>>,
+    fn send_or_wait<'a>(
+        &'a self,
+        mut state: Guard<'a, State<T>>,
         message: T,
         deadline: Option<Instant>,
     ) -> Result<(), SendFailure<T>> {
+        if !in_task() && deadline.is_none() && state.len() > 0 {
+            state = self.make_way_for_receivers(state);
+        }
         let queued = change_and_unlock(state, |state, wakes| match state.put(message, wakes) {
             Ok(()) => Ok(None),
             Err(TrySendError::Full(message)) => {
@@ -89,6 +95,21 @@ impl<T> Channel<T> {
             Ok(_) => Err(self.take_back(key, Failure::Disconnected)),
             Err(why) => Err(self.take_back(key, why.into())),
         }
+    }
+
+    /// For a thread that may have found the buffer full. If it queued at once, the buffer would stay
+    /// full, and each message would cost a sleep and a wake-up in the kernel.
+    #[cold]
+    fn make_way_for_receivers<'a>(&'a self, mut state: Guard<'a, State<T>>) -> Guard<'a, State<T>> {
+        for _ in 0..THREAD_YIELDS {
+            if state.can_put(None) {
+                break;
+            }
+            drop(state);
+            yield_now();
+            state = self.state.lock();
+        }
+        state
     }
 
     /// Removes the node of a task whose send has failed.
