@@ -177,7 +177,13 @@ pub fn with_current<R>(f: impl FnOnce(&Task) -> R) -> R {
 /// The id of [`current`].
 #[inline]
 pub fn current_id() -> TaskId {
-    with_current(Task::id)
+    task().map_or_else(thread_id, |task| task.id())
+}
+
+/// Counts no reference, because every lock of a mutex asks.
+#[inline(never)]
+fn thread_id() -> TaskId {
+    THREAD.try_with(Task::id).unwrap_or_else(|_| exiting_thread().id())
 }
 
 /// Whether a park here switches tasks. False on plain threads and inside `blocking`.
