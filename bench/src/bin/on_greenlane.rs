@@ -14,6 +14,9 @@ fn main() {
     drive("greenlane", |name, procs, n| {
         // Never dropped: like the peers, the program exits with its servers still accepting.
         let mut builder = Runtime::builder().procs(procs);
+        if std::env::var_os("BENCH_NO_HIBERNATION").is_some() {
+            builder = builder.hibernation(false);
+        }
         if name == "steal" {
             // Hand-off would spread the long tasks over the CPUs by itself, and hide the stealing.
             builder = builder.max_threads(procs);

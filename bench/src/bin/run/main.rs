@@ -85,21 +85,18 @@ fn plan(options: &Options) -> Vec<(&'static Row, Vec<Entrant>)> {
             .then_some(("wrk", "the HTTP workloads"));
         [(entrant.program.toolchain(), entrant.peer)].into_iter().chain(load)
     };
-    let wanted = |row: &'static Row| {
-        row.entrants.iter().filter(|entrant| options.wants(row.name, entrant.peer))
-    };
+    let wanted =
+        |row: &'static Row| row.columns().filter(|entrant| options.wants(row.name, entrant.peer));
     let mut missing = distinct(
-        ROWS.iter().flat_map(|row| wanted(row).flat_map(move |entrant| tools(row, entrant))),
+        ROWS.iter().flat_map(|row| wanted(row).flat_map(move |entrant| tools(row, &entrant))),
     );
     missing.retain(|(tool, _)| !program::is_installed(tool));
     for (tool, what) in &missing {
         eprintln!("Skipping {what}: `{tool}` is not on PATH. bench/README.md says how to get it.");
     }
-    let able = |row, entrant| tools(row, entrant).all(|tool| !missing.contains(&tool));
+    let able = |row, entrant: &Entrant| tools(row, entrant).all(|tool| !missing.contains(&tool));
     ROWS.iter()
-        .map(|row| {
-            (row, wanted(row).filter(|entrant| able(row, entrant)).copied().collect::<Vec<_>>())
-        })
+        .map(|row| (row, wanted(row).filter(|entrant| able(row, entrant)).collect::<Vec<_>>()))
         .filter(|(_, entrants)| !entrants.is_empty())
         .collect()
 }

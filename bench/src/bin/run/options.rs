@@ -3,12 +3,12 @@
 use anyhow::{Context, Result, bail, ensure};
 use lexopt::prelude::*;
 
-use crate::table::ROWS;
+use crate::table::{RESIDENT, ROWS, Row};
 
 const USAGE: &str = "\
 usage: bench/run [OPTIONS] [WORKLOAD...]
 
-  --peers A,B     only these columns (default: all)
+  --peers A,B     only these columns (default: all but `resident`)
   --procs 1,2     these numbers of workers (default: each workload's own)
   --rounds N      runs to take each median from (default: 3)
   --scale X       multiplies every size, from 0.001 to 10 (default: 1)
@@ -59,7 +59,7 @@ impl Options {
         ensure!((0.001..=10.0).contains(&options.scale), "--scale must be from 0.001 to 10");
         check_names("workload", &options.workloads, &workload_names())?;
         let mut peers: Vec<_> =
-            ROWS.iter().flat_map(|row| row.entrants).map(|entrant| entrant.peer).collect();
+            ROWS.iter().flat_map(Row::columns).map(|entrant| entrant.peer).collect();
         peers.sort_unstable();
         peers.dedup();
         check_names("peer", &options.peers, &peers)?;
@@ -69,7 +69,8 @@ impl Options {
     pub fn wants(&self, workload: &str, peer: &str) -> bool {
         let allows =
             |names: &[String], name| names.is_empty() || names.iter().any(|chosen| chosen == name);
-        allows(&self.workloads, workload) && allows(&self.peers, peer)
+        let is_hidden = peer == RESIDENT && self.peers.is_empty();
+        allows(&self.workloads, workload) && allows(&self.peers, peer) && !is_hidden
     }
 }
 

@@ -9,12 +9,16 @@ use anyhow::{Context, Result, ensure};
 
 const SOURCE: &str = env!("CARGO_MANIFEST_DIR");
 
+pub const ON_GREENLANE: Program = Program::Rust("on_greenlane");
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Program {
     Go,
     Java,
     /// A binary of this package that takes `WORKLOAD PROCS N`.
     Rust(&'static str),
+    /// `on_greenlane` with hibernation off.
+    Resident,
     /// A binary of this package that takes an address to listen on.
     Example(&'static str),
     /// `examples/gateway`, built as its users build it, which keeps TLS out of this package.
@@ -37,7 +41,7 @@ impl Program {
         match self {
             Self::Go => "go",
             Self::Java => "javac",
-            Self::Rust(_) | Self::Example(_) | Self::Gateway => "cargo",
+            Self::Rust(_) | Self::Resident | Self::Example(_) | Self::Gateway => "cargo",
         }
     }
 
@@ -60,6 +64,7 @@ impl Program {
             Self::Rust(name) | Self::Example(name) => {
                 command.args(["build", "--quiet", "--release", "--bin", name])
             }
+            Self::Resident => return ON_GREENLANE.build(output),
             Self::Gateway => command
                 .args(["build", "--quiet", "--release", "--example", "gateway"])
                 .args(["--manifest-path", "../Cargo.toml", "--target-dir", "../target"]),
@@ -82,6 +87,10 @@ impl Program {
                 vec!["java".into(), native.into(), "-cp".into(), classes.into(), "Peer".into()]
             }
             Self::Rust(name) => vec![output.join(name).into()],
+            Self::Resident => {
+                let off = ["env", "BENCH_NO_HIBERNATION=1"].map(OsString::from);
+                return [&off[..], &ON_GREENLANE.command_line(output, workload, procs, n)].concat();
+            }
             Self::Example(name) => return vec![output.join(name).into(), "127.0.0.1:0".into()],
             Self::Gateway => {
                 let gateway = Path::new(SOURCE).join("../target/release/examples/gateway");

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::table::{FLOOR, OURS, Row};
+use crate::table::{FLOOR, OURS, RESIDENT, Row};
 
 /// One entrant's runs of one row. A failed run is `None`.
 pub struct Cell {
@@ -33,7 +33,7 @@ pub fn ratio(cells: &[Cell], metric: &str) -> Option<(f64, &'static str)> {
     let ours = cells.iter().find(|cell| cell.peer == OURS)?.median(metric)?;
     let (best, peer) = cells
         .iter()
-        .filter(|cell| ![OURS, FLOOR].contains(&cell.peer))
+        .filter(|cell| ![OURS, RESIDENT, FLOOR].contains(&cell.peer))
         .filter_map(|cell| Some((cell.median(metric)?, cell.peer)))
         .min_by(|left, right| left.0.total_cmp(&right.0))?;
     (ours > 0.0).then_some((best / ours, peer))

@@ -2,11 +2,13 @@
 
 use self::Load::{Itself, Proxied, Tail, Wrk};
 use self::Size::{Exactly, PowerOfTen, Thousands};
-use crate::program::Program;
+use crate::program::{ON_GREENLANE, Program};
 
 pub const OURS: &str = "greenlane";
 /// The column for no runtime at all. It is shown, but is no peer.
 pub const FLOOR: &str = "floor";
+/// The column for greenlane with hibernation off. It is shown only on request, and is no peer.
+pub const RESIDENT: &str = "resident";
 /// What stands behind a proxy.
 pub const BACKEND: Program = BARE.program;
 
@@ -76,7 +78,7 @@ impl Entrant {
     }
 }
 
-const GREENLANE: Entrant = Entrant::new(OURS, Program::Rust("on_greenlane"));
+const GREENLANE: Entrant = Entrant::new(OURS, ON_GREENLANE);
 const GO: Entrant = Entrant::new("go", Program::Go);
 const JAVA: Entrant = Entrant::new("java", Program::Java);
 const TOKIO: Entrant = Entrant::new("tokio", Program::Rust("on_tokio"));
@@ -98,6 +100,14 @@ const fn row(name: &'static str, size: Size, entrants: &'static [Entrant]) -> Ro
 }
 
 impl Row {
+    /// The entrants, with greenlane's twin beside it.
+    pub fn columns(&self) -> impl Iterator<Item = Entrant> {
+        self.entrants.iter().flat_map(|&entrant| {
+            let twin = Entrant { peer: RESIDENT, program: Program::Resident, ..entrant };
+            [entrant].into_iter().chain((entrant.program == ON_GREENLANE).then_some(twin))
+        })
+    }
+
     const fn on(self, procs: &'static [usize]) -> Self {
         Self { procs, ..self }
     }
