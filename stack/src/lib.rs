@@ -22,7 +22,7 @@ mod table;
 pub use continuation::Continuation;
 pub use error::StackError;
 pub use grow::{grow, remaining};
-pub use pool::{Stats, stats, trim};
+pub use pool::{Stats, Trimmer, stats, trim};
 pub use segment::Segment;
 pub use size::StackSize;
 pub use stack::Stack;

@@ -15,11 +15,16 @@ use crate::region::Region;
 use crate::table::{Layout, Slot};
 use crate::{PAGE, Span, Stack, StackSize, guard, hibernation, lock};
 
-static POOL: Mutex<Pool> = Mutex::new(Pool { classes: Vec::new() });
+static POOL: Mutex<Pool> = Mutex::new(Pool { classes: Vec::new(), trimmers: 0 });
+
+/// With nobody to trim it, the pool keeps this much address space of each size warm: about as much
+/// as glibc keeps of threads' stacks.
+const KEPT_UNTRIMMED: usize = 64 << 20;
 
 struct Pool {
     /// One for each size in use: seldom more than three.
     classes: Vec<Class>,
+    trimmers: usize,
 }
 
 /// The slots of one size.
@@ -100,6 +105,15 @@ impl Class {
         self.unused = kept.len();
         std::mem::replace(&mut self.warm, kept)
     }
+
+    /// If more slots are warm than an untrimmed pool keeps, takes enough to leave half of that.
+    fn take_excess(&mut self) -> Option<Vec<usize>> {
+        let most = KEPT_UNTRIMMED / self.size.stride();
+        (self.warm.len() > most).then(|| {
+            self.unused = self.warm.len() - most / 2;
+            self.take_unused()
+        })
+    }
 }
 
 fn is_whole_region(run: &Span) -> bool {
@@ -163,6 +177,32 @@ pub(crate) fn put(slots: impl Iterator<Item = Slot>) {
         class.in_use -= 1;
         class.warm.push(slot.start);
     }
+    if pool.trimmers == 0 {
+        let excess = |class: &mut Class| Some((class.size, class.take_excess()?));
+        let excess = pool.classes.iter_mut().filter_map(excess).collect();
+        drop(pool);
+        give_back(excess);
+    }
+}
+
+/// A promise to call [`trim`] now and then. While there is none, the pool keeps only a few stacks.
+#[derive(Debug)]
+pub struct Trimmer(());
+
+impl Trimmer {
+    /// Makes the promise, until the result is dropped.
+    pub fn enlist() -> Self {
+        lock(&POOL).trimmers += 1;
+        Self(())
+    }
+}
+
+impl Drop for Trimmer {
+    fn drop(&mut self) {
+        lock(&POOL).trimmers -= 1;
+        hibernation::sweep();
+        put(std::iter::empty());
+    }
 }
 
 /// Gives the system back the pooled stacks that nobody has needed since the last call, page tables
@@ -171,7 +211,15 @@ pub fn trim() -> bool {
     hibernation::sweep();
     let unused: Vec<_> =
         lock(&POOL).classes.iter_mut().map(|class| (class.size, class.take_unused())).collect();
-    for (size, mut slots) in unused {
+    give_back(unused);
+    let mut pool = lock(&POOL);
+    pool.classes.retain(|class| !class.regions.is_empty());
+    pool.classes.iter().any(|class| !class.warm.is_empty())
+}
+
+/// Makes fresh the slots, of each size, that have been taken off the warm lists.
+fn give_back(taken: Vec<(StackSize, Vec<usize>)>) {
+    for (size, mut slots) in taken {
         slots.sort_unstable();
         for neighbours in slots.chunk_by(|low, high| low + size.stride() == *high) {
             let run = neighbours[0]..neighbours[0] + neighbours.len() * size.stride();
@@ -188,9 +236,6 @@ pub fn trim() -> bool {
             guard::forget_refusal();
         }
     }
-    let mut pool = lock(&POOL);
-    pool.classes.retain(|class| !class.regions.is_empty());
-    pool.classes.iter().any(|class| !class.warm.is_empty())
 }
 
 /// A snapshot of the process's stacks.

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use std::{env, slice, thread};
 
 use greenlane_stack::hibernation::{self, Frozen};
-use greenlane_stack::{Stack, StackSize, trim};
+use greenlane_stack::{Stack, StackSize, Trimmer, trim};
 
 const PAGE: usize = 4096;
 const SECTOR: usize = 512;
@@ -165,6 +165,20 @@ fn a_page_that_is_locked_or_shared_with_a_child_is_not_frozen() {
     stacks.iter().for_each(|lent| lent.words()[0].store(1, SeqCst));
     drop(freeze_all(&stacks));
     assert!(stacks.iter().all(Lent::is_intact));
+}
+
+#[test]
+fn the_pool_keeps_few_stacks_unless_somebody_trims_it() {
+    let _test = begin();
+    let pooled_after_a_burst = || {
+        drop((0..1000).map(|_| Lent::new(0)).collect::<Vec<_>>());
+        greenlane_stack::stats().pooled
+    };
+    assert!((1..256).contains(&pooled_after_a_burst()));
+    let trimmer = Trimmer::enlist();
+    assert!(pooled_after_a_burst() >= 1000);
+    drop(trimmer);
+    assert!(greenlane_stack::stats().pooled < 256);
 }
 
 #[test]

@@ -5,6 +5,8 @@ mod chore;
 mod pace;
 mod pass;
 
+use greenlane_stack::Trimmer;
+
 use self::chore::Chore;
 pub(crate) use self::pace::pace;
 use self::pass::{CROWD, Pass, Report};
@@ -38,10 +40,11 @@ pub(crate) struct Cold {
     last_pass: (Nanos, usize),
     rest: Nanos,
     next_trim: Nanos,
+    _trimmer: Trimmer,
 }
 
 impl Cold {
-    pub(crate) fn new(_runtime: &Runtime) -> Self {
+    pub(crate) fn new() -> Self {
         Self {
             passes: Chore::Idle,
             trims: Chore::Idle,
@@ -51,6 +54,7 @@ impl Cold {
             last_pass: (0, 0),
             rest: SHORTEST_REST,
             next_trim: NEVER,
+            _trimmer: Trimmer::enlist(),
         }
     }
 
@@ -71,7 +75,7 @@ impl Cold {
 
     /// Starts a pass if one is due. Returns when to look again.
     fn tend_tasks(&mut self, runtime: &Runtime, now: Nanos) -> Nanos {
-        let listed = runtime.processors().map(|public| public.registry.len()).sum();
+        let listed = pass::listed(runtime);
         let pass = Pass::plan(runtime, listed);
         if self.stirred {
             self.ripe_at = self.ripe_at.min(now + pass.age());

@@ -1,8 +1,7 @@
 //! Keeps a burst of spawns from outrunning hibernation.
 //!
-//! Freezing a stack takes longer than making one, and longer still while other CPUs run the process,
-//! for each must then be interrupted to forget the page. So once the stacks that wait to be frozen
-//! hold a lot of memory, a worker that needs more of them first gives the freezer a moment.
+//! Freezing a stack takes longer than making one. So once the stacks that wait to be frozen hold a
+//! lot of memory, a worker that needs more of them first gives the freezer a moment.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,10 +10,10 @@ use std::time::Duration;
 
 use greenlane_stack::hibernation::frozen;
 
-/// Resident stacks above which workers wait. They hold 1.4 GiB, and take about 1.3 s to freeze.
-const BACKLOG: usize = 320_000;
-/// About the time that one batch takes to freeze.
-const PAUSE: Duration = Duration::from_micros(250);
+/// Resident stacks above which workers wait. It keeps the peak of a million tasks just below Go's.
+const BACKLOG: usize = 400_000;
+/// About the time that a worker's batch of stacks takes to freeze.
+const PAUSE: Duration = Duration::from_micros(200);
 /// Other tasks wait meanwhile, so a worker goes ahead after about a millisecond.
 const MOST_PAUSES: usize = 4;
 

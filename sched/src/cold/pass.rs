@@ -34,6 +34,8 @@ const LONG_PARK_IN_THRONG: Nanos = 100 * MILLISECOND;
 const NEAR_IN_THRONG: Nanos = SECOND;
 /// A task that is woken within this many seconds of parking was not worth cooling.
 const SOON: u8 = 60;
+/// A visit that cools this many takes long enough, about 20 ms, for as many more to ripen in a burst.
+const BUSY: usize = 4096;
 
 /// How cold a task's stack is, in rising order. Both fields are written by the holder of the task's
 /// `Runnable`, and Relaxed because anyone else reads them only as a hint.
@@ -50,7 +52,7 @@ const SHRUNK: u8 = 1;
 const UNFROZEN: u8 = 2;
 const FROZEN: u8 = 3;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct Pass {
     freezes: bool,
     age: Nanos,
@@ -70,7 +72,9 @@ impl Pass {
         let stacks =
             if listed < CROWD { listed } else { listed.min(greenlane_stack::stats().in_use) };
         let freezes = runtime.hibernation && stacks >= CROWD && hibernation::available().is_ok();
-        match freezes && stacks >= THRONG {
+        // Tasks that have yet to start foretell a throng, and freezing needs the head start.
+        let coming = runtime.task_count().saturating_sub(listed);
+        match freezes && stacks + coming >= THRONG {
             true => Self { freezes, age: LONG_PARK_IN_THRONG, near: NEAR_IN_THRONG },
             false => Self { freezes, age: LONG_PARK, near: NEAR },
         }
@@ -81,7 +85,20 @@ impl Pass {
         self.age
     }
 
+    /// Visits the tasks, and again at once for as long as a burst of spawns keeps it busy.
     pub(super) fn run(self, runtime: &Runtime) -> Report {
+        let mut report = self.visit(runtime);
+        let mut latest = report.cooled;
+        while latest >= BUSY && Self::plan(runtime, listed(runtime)) == self {
+            let Report { cooled, ripe_at } = self.visit(runtime);
+            (latest, report) = (cooled, Report { cooled: report.cooled + cooled, ripe_at });
+        }
+        pace::set_freezing(false);
+        runtime.lanes.shared().iter().for_each(|lane| lane.shrink_run_stack());
+        report
+    }
+
+    fn visit(self, runtime: &Runtime) -> Report {
         let mut report = Report { cooled: 0, ripe_at: NEVER };
         let ripe = self.survey(runtime, &mut report);
         for tasks in ripe.chunks(BATCH).take_while(|_| !runtime.is_closing()) {
@@ -97,8 +114,6 @@ impl Pass {
             self.cool(&held);
             held.into_iter().for_each(release);
         }
-        pace::set_freezing(false);
-        runtime.lanes.shared().iter().for_each(|lane| lane.shrink_run_stack());
         report
     }
 
@@ -174,6 +189,10 @@ impl Pass {
         // SAFETY: the tasks are held.
         unsafe { Stack::shrink(&resident) };
     }
+}
+
+pub(super) fn listed(runtime: &Runtime) -> usize {
+    runtime.processors().map(|public| public.registry.len()).sum()
 }
 
 fn release(task: Runnable) {

@@ -83,7 +83,7 @@ impl<'r> Monitor<'r> {
     /// Watches `runtime` until it has been closed and its last task has ended.
     pub(crate) fn run(runtime: &'r Runtime) {
         runtime.monitor.thread.get_or_init(thread::current);
-        let (stalls, cold) = (Stalls::new(runtime), Cold::new(runtime));
+        let (stalls, cold) = (Stalls::new(runtime), Cold::new());
         let mut monitor =
             Self { runtime, sightings: Vec::new(), stalls, cold, tick: TICK, next_tidy: NEVER };
         while !runtime.is_over() {
