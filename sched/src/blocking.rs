@@ -107,6 +107,8 @@ impl Call<'_> {
         }
         current::set_task(Some(self.task));
         (self.closure)();
+        // They may borrow the worker's thread-locals, and the task will not be here to unwind them.
+        greenlane_stack::continuation::end_suspended();
         current::set_task(None);
         if is_lent && !worker.kept_lane.take(lane) {
             (self.releases_lane, self.keeps_lane) = (true, false);

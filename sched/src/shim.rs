@@ -17,8 +17,10 @@ mod real {
     use std::ptr;
     use std::sync::Once;
     use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-    pub(crate) use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64};
-    use std::sync::atomic::{compiler_fence, fence};
+    use std::sync::atomic::compiler_fence;
+    pub(crate) use std::sync::atomic::{
+        AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, fence,
+    };
     pub(crate) use std::sync::{Mutex, MutexGuard};
     pub(crate) use std::thread::yield_now as yield_thread;
     pub(crate) use std::thread_local;
@@ -119,8 +121,9 @@ mod model {
     use std::time::Duration;
 
     use loom::sync::Condvar;
-    use loom::sync::atomic::fence;
-    pub(crate) use loom::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64};
+    pub(crate) use loom::sync::atomic::{
+        AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, fence,
+    };
     pub(crate) use loom::sync::{Mutex, MutexGuard};
     pub(crate) use loom::thread::yield_now as yield_thread;
     pub(crate) use loom::thread_local;

@@ -5,20 +5,20 @@
 //! the tasks do.
 
 use std::collections::BTreeMap;
+use std::mem;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::task::Waker;
 use std::thread::{self, Thread};
 use std::time::Duration;
-use std::{mem, panic};
 
 use crate::processor::Processor;
 use crate::runtime::Runtime;
 use crate::shim::{Mutex, lock};
 use crate::task::Runnable;
 use crate::time::{NEVER, Nanos, millis, nanos};
-use crate::worker::Worker;
+use crate::worker::{self, Worker};
 
 /// Tasks are taken to be spinning after this many switches in which nothing changes. That is more than
 /// the tests of one moment need, and takes a fraction of a second in a debug build.
@@ -78,10 +78,7 @@ impl Simulation {
 
     fn remind(&self, now: Nanos) {
         let due = lock(&self.reminders).remove(&now);
-        for waker in due.into_iter().flatten() {
-            // The panic hook has reported any panic, and there is nobody to pass it to.
-            mem::forget(panic::catch_unwind(|| waker.wake()));
-        }
+        due.into_iter().flatten().for_each(worker::wake);
     }
 }
 

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::{io, panic};
 
 use greenlane_sched::{self as sched, Metrics};
-use greenlane_stack::StackSize;
 
 use crate::diagnostics::{Dump, Recording};
 use crate::task::{self, JoinHandle};
@@ -39,9 +38,8 @@ impl Handle {
             !sched::on_copying_stack(),
             "`run` lends its caller's frames to another task, which a copying stack cannot do"
         );
-        let main = task::Builder::new().name("main").stack_size(StackSize::MAIN.bytes());
         // SAFETY: nothing unwinds or returns before `join` has seen the task end.
-        let main = task::spawned(unsafe { main.private_lane().launch(&self.0, true, f) });
+        let main = task::spawned(unsafe { task::Builder::main().launch(&self.0, true, f) });
         match main.join() {
             Ok(value) => value,
             Err(error) if error.is_panic() => panic::resume_unwind(error.into_panic()),

@@ -32,6 +32,12 @@ impl Builder {
         Self { options: Options::default(), stack_bytes: None }
     }
 
+    /// The settings of a task that stands in for the main thread.
+    #[track_caller]
+    pub(crate) fn main() -> Self {
+        Self::new().name("main").stack_size(StackSize::MAIN.bytes()).private_lane()
+    }
+
     /// Names the task, for panics, stall reports and dumps.
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.options.name = Some(name.into());

@@ -5,7 +5,6 @@ use std::panic::{self, AssertUnwindSafe};
 use std::time::{Duration, Instant};
 
 use greenlane_sched::{self as sched, Config, Pinning};
-use greenlane_stack::StackSize;
 
 use super::{Cause, Failure};
 use crate::Handle;
@@ -110,8 +109,7 @@ impl Builder {
         let start =
             crate::driver::new().and_then(|driver| sched::Runtime::start(config, driver, None));
         let runtime = Handle(task::spawned(start));
-        let main = task::Builder::new().name("main").stack_size(StackSize::MAIN.bytes());
-        let main = task::spawned(main.private_lane().spawn_on(&runtime, move || {
+        let main = task::spawned(task::Builder::main().spawn_on(&runtime, move || {
             let outcome = panic::catch_unwind(AssertUnwindSafe(test));
             // From inside, so that cancellation has its place in the schedule.
             Handle::current().cancel_all();

@@ -218,6 +218,24 @@ fn a_continuation_left_in_a_thread_local_does_not_run_for_another_task() {
     on(crate::one_shared_lane().max_threads(1), || {
         spawn(|| LEFT.set(Some(greenlane::Continuation::new(|_, ()| ())))).join().unwrap();
         let error = spawn(|| LEFT.take().unwrap().resume(())).join().unwrap_err();
-        assert_eq!(error.panic_message(), Some("the continuation belongs to another task"));
+        let message = "the continuation belongs to another task, or its thread has ended";
+        assert_eq!(error.panic_message(), Some(message));
+    });
+}
+
+#[test]
+fn a_continuation_left_suspended_inside_blocking_is_unwound_as_the_call_ends() {
+    on_each_runtime(|| {
+        let held = Arc::new(());
+        greenlane::blocking(|| {
+            let held = held.clone();
+            let mut left = greenlane::Continuation::<(), (), _>::new(move |suspender, ()| {
+                suspender.suspend(());
+                held
+            });
+            left.resume(());
+            std::mem::forget(left);
+        });
+        assert_eq!(Arc::strong_count(&held), 1);
     });
 }

@@ -8,15 +8,11 @@ use std::panic::{self, AssertUnwindSafe, Location};
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
-#[cfg(not(greenlane_checker))]
-use greenlane_alloc as heap;
-#[cfg(greenlane_checker)]
-use greenlane_arch::checker::heap;
 use greenlane_stack::StackSize;
 
 use super::handle::Name;
 use super::header::life;
-use super::{Header, JoinError, Joinable, Runnable, Task, TaskId};
+use super::{Header, JoinError, Joinable, Runnable, Task, TaskId, heap};
 use crate::runtime::Runtime;
 use crate::shim::{Mutex, lock};
 
@@ -53,7 +49,7 @@ pub(super) struct Vtable {
 }
 
 #[repr(C)]
-struct Record<F, T> {
+pub(super) struct Record<F, T> {
     header: Header,
     body: UnsafeCell<Body<F, T>>,
 }
@@ -72,7 +68,7 @@ impl<F: FnOnce() -> T, T> Record<F, T> {
     };
 
     #[inline]
-    fn allocate(
+    pub(super) fn allocate(
         runtime: Option<&Runtime>,
         id: TaskId,
         options: Options,

@@ -6,6 +6,8 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
+use super::heap;
+
 #[derive(Default)]
 pub(super) struct Extensions {
     /// Set once, by a `Release` that pairs with the `Acquire` of every reader.
@@ -30,7 +32,7 @@ impl<T: 'static> Node<T> {
     #[inline]
     fn allocate(value: T) -> NonNull<Link> {
         let layout = Layout::new::<Self>();
-        let node = greenlane_alloc::allocate(layout).unwrap_or_else(|| handle_alloc_error(layout));
+        let node = heap::allocate(layout).unwrap_or_else(|| handle_alloc_error(layout));
         let link = Link { kind: TypeId::of::<T>(), free: Self::free, rest: Extensions::default() };
         // SAFETY: the block is fresh, and has the node's layout.
         unsafe { node.cast().write(Self { link, value }) };
@@ -43,7 +45,7 @@ impl<T: 'static> Node<T> {
         // SAFETY: the caller's promise.
         unsafe {
             link.cast::<Self>().drop_in_place();
-            greenlane_alloc::free(link.cast());
+            heap::free(link.cast());
         }
     }
 }

@@ -6,7 +6,7 @@ use std::panic::Location;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU8, AtomicU32, fence};
+use std::sync::atomic::{AtomicU8, AtomicU32};
 use std::task::Waker;
 
 use greenlane_arch::{StackPointer, ThreadPointer};
@@ -20,6 +20,7 @@ use crate::cold::Chill;
 use crate::lanes::Lane;
 use crate::queue::Pointer;
 use crate::runtime::{Registration, Runtime};
+use crate::shim::{self, fence};
 use crate::timers::TimerLink;
 
 /// The bits of [`Header::life`]. The count of references fills the rest of the word.
@@ -45,7 +46,7 @@ pub(super) mod life {
 #[repr(C)]
 pub(crate) struct Header {
     pub(crate) state: ParkState,
-    pub(super) life: AtomicU32,
+    pub(super) life: shim::AtomicU32,
     /// The `Reason` of the latest park, and its time in the runtime's milliseconds. For dumps.
     pub(crate) reason: AtomicU8,
     pub(crate) since: AtomicU32,
@@ -128,7 +129,7 @@ impl Header {
         let life = runtime.map_or(life::REFERENCE, |_| (2 * life::REFERENCE) | life::JOINABLE);
         Self {
             state: ParkState::default(),
-            life: AtomicU32::new(life),
+            life: shim::AtomicU32::new(life),
             context: Context {
                 saved: Cell::new(ptr::null_mut()),
                 lane: UnsafeCell::new(None),

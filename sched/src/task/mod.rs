@@ -9,7 +9,14 @@ mod extension;
 mod handle;
 mod header;
 mod join;
+#[cfg(all(test, loom))]
+mod models;
 mod state;
+
+#[cfg(not(greenlane_checker))]
+use greenlane_alloc as heap;
+#[cfg(greenlane_checker)]
+use greenlane_arch::checker::heap;
 
 pub use body::{Options, at_exit};
 pub use handle::{Task, TaskId};

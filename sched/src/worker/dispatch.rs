@@ -208,6 +208,7 @@ impl Worker {
         unsafe { Header::run(header, Some(cause)) };
         let joiner = self.announce(&mut self.enter());
         joiner.into_iter().for_each(finish::wake);
+        greenlane_stack::continuation::end_suspended();
         current::set_task(None);
         let mut core = self.enter();
         self.conclude(&core);

@@ -36,9 +36,10 @@ pub(super) unsafe extern "C" fn entry(message: *mut (), _: *mut ()) -> ! {
     }
 }
 
-pub(super) fn wake(joiner: Waker) {
+/// Wakes a waker that is anyone's code.
+pub(crate) fn wake(waker: Waker) {
     // The panic hook has reported any panic, and there is nobody to pass it to.
-    std::mem::forget(panic::catch_unwind(AssertUnwindSafe(|| joiner.wake())));
+    std::mem::forget(panic::catch_unwind(AssertUnwindSafe(|| waker.wake())));
 }
 
 impl Worker {

@@ -20,6 +20,7 @@ use std::{io, ptr};
 use greenlane_alloc::HeapRef;
 use greenlane_arch::{StackPointer, ThreadPointer};
 
+pub(crate) use self::finish::wake;
 pub(crate) use self::pinning::Placement;
 pub(crate) use self::pool::WorkerPool;
 pub(crate) use self::switch::Exit;
