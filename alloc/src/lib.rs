@@ -51,7 +51,7 @@ use std::ptr::NonNull;
 
 use class::Class;
 pub use global::Alloc;
-use region::{Origin, SLICE};
+use region::Origin;
 pub use thread::HeapRef;
 
 /// The address of a block.
@@ -84,20 +84,6 @@ pub unsafe fn free(block: NonNull<u8>) {
     }
 }
 
-/// How many bytes may be used of a block allocated for `size` bytes with an alignment up to 16.
-///
-/// ```
-/// assert_eq!(greenlane_alloc::usable_size_for(350), 352);
-/// ```
-#[inline]
-pub fn usable_size_for(size: usize) -> usize {
-    match Class::of_size(size) {
-        Some(class) => class.size(),
-        None if size <= arena::LARGEST_SPAN => size.next_multiple_of(SLICE),
-        None => size.checked_next_multiple_of(os::PAGE).unwrap_or(size),
-    }
-}
-
 /// Empties the calling thread's heap, and returns to the OS the memory that has been free for a
 /// while. Returns `true` if more is waiting, which a later call would release.
 ///
@@ -124,7 +110,9 @@ pub struct Stats {
 
 /// Reports what the allocator holds.
 pub fn stats() -> Stats {
-    let (regions, mappings) = (arena::lock().usage, mapping::lock().usage);
+    // One lock at a time: see `fork`.
+    let regions = arena::lock().usage;
+    let mappings = mapping::lock().usage;
     Stats {
         mapped_bytes: regions.mapped + mappings.mapped,
         used_bytes: regions.used + mappings.used,

@@ -4,7 +4,7 @@ use std::alloc::{GlobalAlloc, Layout};
 use std::collections::BTreeMap;
 use std::ptr::NonNull;
 
-use greenlane_alloc::{Alloc, allocate, free, release_idle, usable_size_for};
+use greenlane_alloc::{Alloc, free, release_idle};
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
@@ -165,18 +165,6 @@ proptest! {
     ) {
         let mut model = Model::default();
         steps.into_iter().for_each(|step| model.apply(step));
-        model.live.into_iter().for_each(|live| live.free(Way::ByAddress));
-    }
-
-    #[test]
-    fn the_whole_usable_size_belongs_to_the_block(size in size()) {
-        let usable = usable_size_for(size);
-        prop_assert!(usable >= size && usable_size_for(usable) == usable);
-        let mut model = Model::default();
-        for _ in 0..3 {
-            let block = allocate(Layout::from_size_align(size, 8).unwrap()).unwrap();
-            model.admit(Live { block, layout: Layout::from_size_align(usable, 8).unwrap(), fill: 0 });
-        }
         model.live.into_iter().for_each(|live| live.free(Way::ByAddress));
     }
 }

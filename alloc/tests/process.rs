@@ -285,6 +285,7 @@ fn a_child_forked_amid_allocation_can_allocate() {
             while !STOP.load(SeqCst) {
                 black_box((Vec::<u8>::with_capacity(100_000), Vec::<u8>::with_capacity(2 * MIB)));
                 black_box([(); 8].map(|()| Vec::<u8>::with_capacity(8_000)));
+                black_box([(); 32].map(|()| stats()));
             }
         };
         let threads = [thread::spawn(churn), thread::spawn(churn)];
