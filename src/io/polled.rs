@@ -92,7 +92,7 @@ impl<F> Polled<F> {
     }
 
     #[inline]
-    fn never_waits(&self) -> bool {
+    pub(crate) fn never_waits(&self) -> bool {
         self.settings.get().is_some_and(|settings| settings.never_waits.get())
     }
 

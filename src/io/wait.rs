@@ -141,7 +141,7 @@ fn block_thread(
     let _watch = doorbell.clone().map(|doorbell| raw::watch(&Waker::from(doorbell)));
     cancel::check()?;
 
-    let deadlines = deadline.into_iter().chain(raw::deadline());
+    let deadlines = deadline.into_iter().chain(cancel::deadline());
     let timeout = deadlines.map(|due| due.saturating_duration_since(now())).chain(patience).min();
     wait_on_thread(descriptor, direction, timeout, doorbell.as_deref())
 }

@@ -5,10 +5,14 @@ use std::net::Shutdown;
 use std::os::unix::net::{self, SocketAddr};
 use std::path::Path;
 
-use super::socket::{self, receive_methods, socket, transfer_methods};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::retry_on_intr;
+
+use super::socket::{self, socket, transfer_methods};
 use crate::blocking;
 use crate::io::Polled;
 use crate::io::macros::delegate;
+use crate::io::wait::{Operation, would_block};
 
 socket! {
     /// A local datagram socket, as [`std::os::unix::net::UnixDatagram`] is.
@@ -62,11 +66,31 @@ impl UnixDatagram {
         self.0.write_with_backoff(|socket| blocking(|| socket.send_to_addr(buffer, address)))
     }
 
-    receive_methods! {
-        /// Waits for a datagram. What does not fit in `buffer` is dropped.
-        fn recv -> usize;
-        /// As [`recv`](Self::recv), with the sender's address.
-        fn recv_from -> (usize, SocketAddr);
+    /// Waits for a datagram. What does not fit in `buffer` is dropped.
+    pub fn recv(&self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.receive(|socket| socket.recv(buffer), || Ok(0))
+    }
+
+    /// As [`recv`](Self::recv), with the sender's address.
+    pub fn recv_from(&self, buffer: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
+        self.receive(|socket| socket.recv_from(buffer), || Ok((0, SocketAddr::from_pathname("")?)))
+    }
+
+    /// After a shutdown the kernel gives the `end` only to a call that would have blocked in it.
+    fn receive<T>(
+        &self,
+        mut attempt: impl FnMut(&net::UnixDatagram) -> io::Result<T>,
+        end: fn() -> io::Result<T>,
+    ) -> io::Result<T> {
+        self.0.perform(Operation::READ, |socket| {
+            let first = attempt(socket);
+            if !would_block(&first) || self.0.never_waits() || !is_shut_down(socket)? {
+                return first;
+            }
+            // A datagram may have come just before the shutdown.
+            let last = attempt(socket);
+            if would_block(&last) { end() } else { last }
+        })
     }
 
     transfer_methods!(SocketAddr);
@@ -76,4 +100,10 @@ impl UnixDatagram {
         /// Closes one or both directions, and wakes whoever waits in them.
         fn shutdown(&self, how: Shutdown) -> io::Result<()>;
     }
+}
+
+fn is_shut_down(socket: &net::UnixDatagram) -> io::Result<bool> {
+    let mut watched = [PollFd::new(socket, PollFlags::RDHUP)];
+    retry_on_intr(|| poll(&mut watched, Some(&Timespec::default())))?;
+    Ok(watched[0].revents().contains(PollFlags::RDHUP))
 }

@@ -25,13 +25,8 @@ pub fn cancel_task(task: &Task) {
     scope::cancel_task(task);
 }
 
-/// The deadline of the current scope.
-pub fn deadline() -> Option<Instant> {
-    cancel::deadline()
-}
-
 /// Wakes `waker` if the caller is cancelled while the guard lives, or already is. A deadline wakes
-/// nobody: bound the wait by [`deadline`].
+/// nobody: bound the wait by [`cancel::deadline`].
 pub fn watch(waker: &Waker) -> Watch {
     cancel::current().watch(waker)
 }

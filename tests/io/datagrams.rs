@@ -74,3 +74,20 @@ fn local_datagrams_wait_for_room_and_keep_their_order() {
         }
     });
 }
+
+#[test]
+fn a_shutdown_ends_a_wait_for_a_local_datagram_and_loses_none() {
+    everywhere(|| {
+        let (receiver, sender) = UnixDatagram::pair().unwrap();
+        let clone = receiver.try_clone().unwrap();
+        let closer = later(move || {
+            sender.send(b"last").unwrap();
+            greenlane::sleep(MOMENT);
+            clone.shutdown(std::net::Shutdown::Read).unwrap();
+        });
+        assert_eq!([(); 2].map(|()| receiver.recv(&mut [0; 8]).unwrap()), [4, 0]);
+        let (length, from) = receiver.recv_from(&mut [0; 8]).unwrap();
+        assert!(length == 0 && from.is_unnamed());
+        closer.join().unwrap();
+    });
+}
