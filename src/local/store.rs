@@ -5,7 +5,7 @@
 //! No code of the user's runs while a list is borrowed.
 
 use std::any::{Any, TypeId};
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::mem::{self, ManuallyDrop};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
@@ -68,7 +68,9 @@ struct ThreadExit;
 
 impl Drop for ThreadExit {
     fn drop(&mut self) {
+        EMPTYING.set(true);
         while destroy_newest() {}
+        EMPTYING.set(false);
         THREAD_STORE.with(|store| {
             store.locals.take();
             store.bindings.borrow_mut().shrink_to_fit();
@@ -82,6 +84,8 @@ thread_local! {
         ManuallyDrop::new(Store { locals: RefCell::new(Vec::new()), bindings: RefCell::new(Vec::new()) })
     };
     static THREAD_EXIT: ThreadExit = const { ThreadExit };
+    /// While `THREAD_EXIT` is being dropped, which also sees to the values that destructors add.
+    static EMPTYING: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Unlike `sched::in_task`, this holds inside `blocking`.
@@ -115,7 +119,7 @@ fn with<R>(f: impl FnOnce(&Store) -> R) -> R {
 
 /// Whether a local that is added now will be destroyed.
 pub(super) fn accepts_locals() -> bool {
-    is_task() || thread_will_clean_up()
+    is_task() || thread_will_clean_up() || EMPTYING.get()
 }
 
 pub(super) fn add_local(key: Key, value: Rc<dyn Any>) {
