@@ -4,9 +4,11 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::thread;
 
+use greenlane_sync::raw;
+
 use super::crew::{Crew, Mailbox, Order, Request};
 use super::{ProcessError, Refusal};
-use crate::cancel;
+use crate::cancel::{self, Token};
 use crate::chan::{Receiver, Sender};
 use crate::scope::Inheritance;
 use crate::task::JoinError;
@@ -25,10 +27,11 @@ impl<J, O> Worker<J, O> {
         let crew = &*self.0;
         let mut handler = Some(make());
         let (mailbox, orders) = Mailbox::new();
+        let idle = Token::new();
         crew.enrol();
         crew.offer(&mailbox);
         ready.send(()).expect("whoever starts a worker waits for it");
-        while let Order::Process(Request { job, caller, reply }) = self.next(&orders) {
+        while let Order::Process(Request { job, caller, reply }) = self.next(&orders, &idle) {
             if handler.is_none() {
                 handler = catch(make).ok();
             }
@@ -61,8 +64,9 @@ impl<J, O> Worker<J, O> {
         })
     }
 
-    fn next(&self, orders: &Receiver<Order<J, O>>) -> Order<J, O> {
-        orders.recv().unwrap_or_else(|_| {
+    /// Waits under `idle`, because a handler may keep a continuation suspended in an earlier job's scope.
+    fn next(&self, orders: &Receiver<Order<J, O>>, idle: &Token) -> Order<J, O> {
+        raw::inherit(idle.clone(), || orders.recv()).unwrap_or_else(|_| {
             // The runtime is shutting down. An order still comes, from `close` or from a last caller.
             self.0.close();
             cancel::shield(|| orders.recv()).expect("the worker holds its own mailbox")

@@ -4,7 +4,8 @@
 //! that shuts down), when a [`Token`] that it [runs under](Token::run) is, or when the deadline of an
 //! enclosing [`with_timeout`] passes. Cancelling never unwinds or stops a task. It only makes *waiting*
 //! fail, and loses no message or permit in doing so; an operation that need not wait still succeeds.
-//! A loop that may never wait calls [`check`].
+//! The exceptions take on new work, and fail at once: reads, `accept` and `Pool::process`. A loop that
+//! may never wait calls [`check`].
 //!
 //! | Fails when cancelled | Waits regardless |
 //! |---|---|

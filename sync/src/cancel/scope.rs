@@ -234,7 +234,7 @@ pub fn heritage() -> Token {
     })
 }
 
-/// As [`Token::run`], for a task that is in no scope and calls this on its own stack.
+/// As [`Token::run`], but out of reach of any enclosing scope. The caller is on its task's own stack.
 #[inline]
 pub fn inherit<T>(token: Token, f: impl FnOnce() -> T) -> T {
     struct Leave<'a>(&'a Context, u64);
