@@ -110,8 +110,7 @@ impl Pass {
                 .filter_map(|(_, task)| self.hold_if_ripe(task, now, &mut report))
                 .collect();
             pace::set_freezing(self.freezes);
-            report.cooled += held.len();
-            self.cool(&held);
+            report.cooled += self.cool(&held);
             held.into_iter().for_each(release);
         }
         report
@@ -162,7 +161,8 @@ impl Pass {
         None
     }
 
-    fn cool(self, held: &[Runnable]) {
+    /// Returns how many are colder than they were.
+    fn cool(self, held: &[Runnable]) -> usize {
         let end = |task: &Runnable| {
             // SAFETY: a held task is suspended at `saved`, having begun on its stack.
             with_stack(task, |stack| unsafe { stack.frames_end(task.context.saved.get()) })
@@ -171,7 +171,7 @@ impl Pass {
         // SAFETY: the tasks are held and not frozen, and `warm` thaws each before it runs again.
         let frozen = self.freezes.then(|| unsafe { hibernation::freeze(&ends) }.ok()).flatten();
         let mut frozen = frozen.into_iter().flatten();
-        let mut resident = Vec::new();
+        let (mut resident, mut cooled) = (Vec::new(), 0);
         for (task, end) in held.iter().zip(ends) {
             let stage = match frozen.next() {
                 Some(Some(frozen)) => {
@@ -183,11 +183,12 @@ impl Pass {
                 None => SHRUNK,
             };
             resident.extend((stage != FROZEN).then_some(end));
-            task.context.chill.stage.store(stage, Relaxed);
+            cooled += usize::from(task.context.chill.stage.swap(stage, Relaxed) < stage);
             task.context.detour.set(true);
         }
         // SAFETY: the tasks are held.
         unsafe { Stack::shrink(&resident) };
+        cooled
     }
 }
 
