@@ -106,7 +106,11 @@ impl Call<'_> {
             worker.kept_lane.offer(lane);
         }
         current::set_task(Some(self.task));
-        (self.closure)();
+        if worker.runtime.monitor.credit.is_left() && (self.releases_lane || !lane.is_shared()) {
+            worker.call_likely_sleeper(self.closure);
+        } else {
+            (self.closure)();
+        }
         // They may borrow the worker's thread-locals, and the task will not be here to unwind them.
         greenlane_stack::continuation::end_suspended();
         current::set_task(None);

@@ -7,8 +7,8 @@
 mod probe;
 mod stall;
 
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, Thread};
 use std::time::Duration;
@@ -21,7 +21,7 @@ use crate::processor::{Counter, Public};
 use crate::runtime::Runtime;
 use crate::shim::lock;
 use crate::time::{NEVER, Nanos, millis};
-use crate::worker::Worker;
+use crate::worker::{Credit, Worker};
 
 /// Two ticks find a blocked task, which must cost the others under 5 ms. A tick costs 10 to 20 µs.
 const TICK: Nanos = 1_600_000;
@@ -41,7 +41,8 @@ pub(crate) struct MonitorLink {
     thread: OnceLock<Thread>,
     /// Set before the monitor's last look at `Idle`, and read after a worker's change to it.
     dormant: AtomicBool,
-    pub(crate) hand_offs: Counter,
+    pub(crate) credit: Credit,
+    pub(crate) hand_offs: AtomicU64,
     pub(crate) stalls: Counter,
 }
 
@@ -208,20 +209,17 @@ impl<'r> Monitor<'r> {
         let is_unchanged = public.pulse.switches.get() == sighting.switches;
         let Some(task) = core.current.as_ref().filter(|_| is_unchanged) else { return };
         let (task, lane) = (task.task(), task.context.lane().cloned());
-        let Some(processor) = core.processor.take_if(|held| held.public.index == public.index)
-        else {
-            return;
-        };
+        let is_held = core.processor.as_ref().is_some_and(|held| held.public.index == public.index);
+        let Some(processor) = is_held.then(|| worker.give_up(&mut core)).flatten() else { return };
         let returns = worker.returns.get();
-        public.pulse.in_task.store(false, Relaxed);
-        *lock(&public.holder) = None;
-        runtime.placement.release(worker.probe.thread);
         drop(core);
 
         runtime.workers.vacate(processor);
-        runtime.monitor.hand_offs.add(1);
         if cause == StallCause::Blocked {
             self.tick = SHORTEST_TICK;
+            if is_awaited && worker.in_blocking.load(Relaxed) {
+                runtime.monitor.credit.earn();
+            }
         }
         let since = sighting.since;
         self.stalls.add(stall::Detached {

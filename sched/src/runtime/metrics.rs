@@ -1,6 +1,7 @@
 //! A reading of a runtime's counters.
 
 use std::fmt;
+use std::sync::atomic::Ordering::Relaxed;
 
 use greenlane_stack::hibernation::{self, Unavailable};
 
@@ -93,7 +94,7 @@ impl Runtime {
             global_queue: self.global.len(),
             switches: self.processors().map(|public| public.pulse.switches.get()).sum(),
             steals: self.processors().map(|public| public.pulse.steals.get()).sum(),
-            hand_offs: self.monitor.hand_offs.get(),
+            hand_offs: self.monitor.hand_offs.load(Relaxed),
             stalls: self.monitor.stalls.get(),
             private_lanes,
             shared_lanes,

@@ -5,6 +5,7 @@
 //! (`dispatch`), and waiting for a processor (`pool`).
 
 mod dispatch;
+mod early;
 mod finish;
 mod pinning;
 mod pool;
@@ -15,11 +16,13 @@ mod switch;
 use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::{io, ptr};
 
 use greenlane_alloc::HeapRef;
 use greenlane_arch::{StackPointer, ThreadPointer};
 
+pub(crate) use self::early::Credit;
 pub(crate) use self::finish::wake;
 pub(crate) use self::pinning::Placement;
 pub(crate) use self::pool::WorkerPool;
@@ -131,6 +134,17 @@ impl Worker {
             }
             runtime.monitor.wake();
         }
+    }
+
+    /// Takes the processor from under the running task, for the caller to vacate once it has left
+    /// `core`, which is this worker's.
+    pub(crate) fn give_up(&self, core: &mut Core) -> Option<Box<Processor>> {
+        let processor = core.processor.take()?;
+        processor.public.pulse.in_task.store(false, Relaxed);
+        *lock(&processor.public.holder) = None;
+        self.runtime.placement.release(self.probe.thread);
+        self.runtime.monitor.hand_offs.fetch_add(1, Relaxed);
+        Some(processor)
     }
 
     /// Enters the core, unless this is a call back from code that the scheduler is running.

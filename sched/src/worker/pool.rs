@@ -46,6 +46,13 @@ struct Roster {
     failure: Option<io::Error>,
 }
 
+impl Roster {
+    /// The caller must unpark it.
+    fn claim_spare(&mut self) -> Option<Thread> {
+        self.spares.pop().inspect(|_| self.summoned += 1)
+    }
+}
+
 impl WorkerPool {
     pub(crate) fn new(max_threads: usize) -> Self {
         Self {
@@ -118,6 +125,12 @@ impl WorkerPool {
         lock(&self.roster).vacant.push(processor);
     }
 
+    /// Wakes a spare worker to look for a vacant processor. False if there is none.
+    pub(super) fn summon_spare(&self) -> bool {
+        let spare = lock(&self.roster).claim_spare();
+        spare.inspect(Thread::unpark).is_some()
+    }
+
     /// Wakes or starts a worker for each vacant processor, as far as `max_threads` allows. Returns how
     /// many are still vacant. Call it from a thread whose CPU mask workers should inherit.
     pub(crate) fn staff(&self, runtime: &Runtime) -> io::Result<usize> {
@@ -126,8 +139,7 @@ impl WorkerPool {
             return Err(failure);
         }
         while roster.vacant.len() > roster.summoned + roster.starting {
-            if let Some(spare) = roster.spares.pop() {
-                roster.summoned += 1;
+            if let Some(spare) = roster.claim_spare() {
                 spare.unpark();
             } else if roster.workers.len() + roster.starting < self.max_threads {
                 let runtime = runtime.share();
