@@ -122,6 +122,9 @@ pub enum Step<Yield, Return> {
 /// let local = 1;
 /// std::mem::forget(greenlane_stack::Continuation::<(), (), _>::new(|_, ()| local + 1));
 /// ```
+///
+/// Like any stackful coroutine it can outlast a `scoped-tls` scope: if it suspends inside that crate's
+/// `with`, it keeps the value after the value is gone. Use `ScopedValue` instead.
 pub struct Continuation<Input = (), Yield = (), Return = ()> {
     /// `None` once the closure has finished.
     stack: Option<Stack>,

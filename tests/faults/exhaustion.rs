@@ -8,8 +8,9 @@ use greenlane::net::{TcpListener, UnixStream};
 use greenlane::{Runtime, chan, task};
 
 use crate::nothing_is_lost;
+use crate::support::crowd::{CROWD, Crowd};
+use crate::support::system::{Limit, numbers_in, refuse};
 use crate::support::{alone, expect_success, isolated_with, on, threads, wait_until};
-use crate::system::{Limit, numbers_in};
 
 /// Opens files until no more can be.
 fn hoard() -> (Limit, Vec<File>) {
@@ -131,11 +132,27 @@ fn with_no_threads_a_task_waits_for_the_one_lane_to_come_free() {
     });
 }
 
-/// Leaves the process `spare` bytes of address space to map.
-fn address_space(spare: usize) -> Limit {
-    let pages = std::fs::read_to_string("/proc/self/statm").unwrap();
-    let mapped = pages.split(' ').next().unwrap().parse::<usize>().unwrap() << 12;
-    Limit::lower(libc::RLIMIT_AS, mapped + spare)
+#[test]
+fn with_no_thread_to_serve_faults_a_crowd_stays_resident_and_the_runtime_comes_to_rest() {
+    let cpu_time = || rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime);
+    alone(|| {
+        on(Runtime::builder().procs(1).private_lanes(0).shared_lanes(1), || {
+            greenlane::spawn(|| ()).join().unwrap();
+            // Unlike the limit on threads, this leaves a privileged process its `userfaultfd`.
+            refuse(libc::SYS_clone3, None, libc::EAGAIN);
+            refuse(libc::SYS_clone, None, libc::EAGAIN);
+            let crowd = Crowd::gather(CROWD, task::Builder::new, || ());
+            // Stacks are cooled after 1.2 s.
+            greenlane::sleep(Duration::from_millis(1500));
+            wait_until(|| {
+                let before = cpu_time();
+                greenlane::sleep(Duration::from_millis(200));
+                Duration::try_from(cpu_time() - before).unwrap() < Duration::from_millis(10)
+            });
+            assert_eq!(greenlane_stack::hibernation::frozen(), 0);
+            crowd.dismiss();
+        });
+    });
 }
 
 #[test]
@@ -148,7 +165,7 @@ fn at_every_shortage_of_address_space_a_start_fails_clearly_or_works() {
     let test = || {
         let mut failures = 0;
         for spare in (1..200).map(|mebibytes| mebibytes << 20) {
-            let limit = address_space(spare);
+            let limit = Limit::address_space(spare);
             let outcome = start();
             drop(limit);
             let Err(error) = outcome.map(|answer| assert_eq!(answer, 7)) else { break };
@@ -174,7 +191,7 @@ fn a_spawn_with_no_memory_for_its_record_is_refused_and_earlier_results_are_kept
         let spawn = |mark: u8| task::Builder::new().spawn_on(&runtime, move || [mark; RESULT]);
         let mut finished = Vec::with_capacity(1 << 16);
         spawn(0).unwrap().join().unwrap();
-        let limit = address_space(1 << 20);
+        let limit = Limit::address_space(1 << 20);
         let refusal = loop {
             assert!(finished.len() < finished.capacity(), "memory never ran out");
             match spawn(finished.len() as u8) {

@@ -8,8 +8,8 @@ use std::{mem, process, ptr, thread};
 
 use greenlane::{Pinning, Runtime};
 
+use crate::support::system::numbers_in;
 use crate::support::{alone, wait_until};
-use crate::system::numbers_in;
 use crate::{nothing_is_lost, programs};
 
 /// Calls `disturb` again and again on another thread while `work` runs.

@@ -15,7 +15,6 @@ mod planted;
 mod program;
 #[path = "../support/mod.rs"]
 mod support;
-mod system;
 
 use program::Program;
 

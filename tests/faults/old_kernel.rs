@@ -7,13 +7,12 @@ use std::time::{Duration, Instant};
 
 use greenlane::process::Command;
 use greenlane::{Runtime, cancel, spawn};
-use libc::{EINVAL, ENOSYS, EPERM};
+use libc::{ENOSYS, EPERM};
 
 use crate::nothing_is_lost;
+use crate::support::system::{refuse, refuse_guard_markers};
 use crate::support::{alone, on, wait_until};
-use crate::system::refuse;
 
-const MADV_GUARD_INSTALL: u32 = 102;
 const USERFAULTFD_IOC_NEW: u32 = 0xAA00;
 
 /// Returns only if the one processor is taken from a task that never enters the runtime.
@@ -27,8 +26,7 @@ fn outlast_a_spinner() {
 #[test]
 fn without_guard_markers_stacks_are_guarded_by_mprotect() {
     alone(|| {
-        refuse(libc::SYS_madvise, Some((2, MADV_GUARD_INSTALL)), EINVAL);
-        refuse(libc::SYS_process_madvise, Some((3, MADV_GUARD_INSTALL)), EINVAL);
+        refuse_guard_markers();
         nothing_is_lost();
         assert!(!greenlane_stack::stats().guard_markers);
     });

@@ -8,15 +8,7 @@ use std::time::Duration;
 
 use greenlane::{Runtime, chan, sleep, spawn, task, yield_now};
 
-use crate::support;
-
-struct OnDrop<F: FnMut()>(F);
-
-impl<F: FnMut()> Drop for OnDrop<F> {
-    fn drop(&mut self) {
-        self.0();
-    }
-}
+use crate::support::{self, OnDrop};
 
 /// Unwinds without running the panic hook, whose backtrace can take seconds.
 fn unwind_through(destructor: impl FnMut()) {

@@ -46,7 +46,10 @@ pub(crate) fn assert_flat(footprints: &[Footprint]) {
         assert!(after <= before + slack, "{name} grew from {before} to {after}");
     };
     check("descriptors", 0, |it| it.descriptors);
-    check("resident bytes", 16 << 20, |it| it.resident);
+    // A checker's own records of memory are resident too, and it never gives them back.
+    if !cfg!(greenlane_checker) {
+        check("resident bytes", 16 << 20, |it| it.resident);
+    }
     check("allocated bytes", 1 << 20, |it| it.allocated);
     // Each lane keeps a few thread-local values, and a program may use some 300 lanes.
     check("heap blocks", 1000, |it| it.blocks);

@@ -10,9 +10,6 @@
 mod footprint;
 #[path = "../toolkit/heap.rs"]
 mod heap;
-#[path = "../stacks/kinds.rs"]
-#[allow(dead_code, reason = "only the crowd is used here")]
-mod kinds;
 mod program;
 mod regressions;
 #[path = "../support/mod.rs"]

@@ -12,9 +12,9 @@ use greenlane::sync::WaitGroup;
 use greenlane::task;
 use greenlane_stack::hibernation::{available, frozen};
 
-use crate::kinds::{CROWD, Crowd};
 use crate::program::Program;
 use crate::program::world::Winter;
+use crate::support::crowd::{CROWD, Crowd};
 use crate::support::wait_until;
 
 pub(crate) const PROGRAMS: usize = 32;

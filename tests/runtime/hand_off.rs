@@ -111,15 +111,28 @@ fn calls_past_max_threads_queue() {
 }
 
 #[test]
+fn a_crowd_of_sleeping_and_brief_calls_all_return_on_their_own_lanes() {
+    let call = |number: u32| {
+        let own = thread::current().id();
+        for round in 0..10 {
+            blocking(|| thread::sleep(MILLISECOND * u32::from(round != number % 40)));
+            assert_eq!(thread::current().id(), own);
+        }
+        number
+    };
+    for builder in each_builder() {
+        on(builder.max_threads(24), || {
+            assert!(join_all((0..100).map(|n| spawn(move || call(n)))).into_iter().eq(0..100));
+            assert!(Handle::current().metrics().threads <= 24);
+        });
+    }
+}
+
+#[test]
 fn work_queues_while_no_thread_can_be_started() {
     alone(|| {
         on(one_processor(), || {
-            let forbid = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-            // SAFETY: plain calls. The limit binds only an unprivileged user.
-            unsafe {
-                assert!(libc::getuid() != 0 || libc::setuid(65534) == 0);
-                assert_eq!(libc::setrlimit(libc::RLIMIT_NPROC, &forbid), 0);
-            }
+            let _limit = crate::support::system::Limit::no_threads();
             assert!(thread::Builder::new().spawn(|| ()).is_err());
             let call =
                 |number| spawn(move || (blocking(|| thread::sleep(5 * MILLISECOND)), number).1);

@@ -15,6 +15,7 @@ use std::time::Duration;
 
 use greenlane::Runtime;
 use greenlane::runtime::Builder;
+use support::OnDrop;
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 
@@ -30,13 +31,4 @@ fn one_shared_lane() -> Builder {
 fn join_all<T>(handles: impl IntoIterator<Item = greenlane::JoinHandle<T>>) -> Vec<T> {
     let handles: Vec<_> = handles.into_iter().collect();
     handles.into_iter().map(|handle| handle.join().unwrap()).collect()
-}
-
-/// Calls a closure when dropped.
-struct OnDrop<F: FnMut()>(F);
-
-impl<F: FnMut()> Drop for OnDrop<F> {
-    fn drop(&mut self) {
-        self.0();
-    }
 }

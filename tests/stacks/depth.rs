@@ -10,7 +10,7 @@ use greenlane::continuation::{Continuation, Step};
 use greenlane::{Runtime, stack};
 
 use crate::kinds::Kind;
-use crate::support;
+use crate::support::{self, OnDrop};
 
 /// A frame that points at its caller's.
 struct Frame<'a> {
@@ -109,12 +109,6 @@ fn frames_on_chains_of_stacks_survive_parks_beside_lane_mates() {
 
 #[test]
 fn a_continuation_parks_and_unwinds_on_every_kind_of_stack() {
-    struct OnDrop<F: FnMut()>(F);
-    impl<F: FnMut()> Drop for OnDrop<F> {
-        fn drop(&mut self) {
-            self.0();
-        }
-    }
     fn exercise() -> (u32, usize) {
         let drops = Rc::new(Cell::new(0));
         let counter = drops.clone();

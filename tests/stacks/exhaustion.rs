@@ -5,8 +5,9 @@ use std::{fs, panic, thread};
 use greenlane::continuation::Continuation;
 use greenlane::{Runtime, chan, stack, task};
 
-use crate::kinds::{Crowd, refuse_guard_markers, set_limit, status};
 use crate::support;
+use crate::support::crowd::Crowd;
+use crate::support::system::{Limit, refuse_guard_markers};
 
 /// Parks tasks until one fails, and checks that every way to ask for a stack then fails with
 /// `remedy`, that the process can carry on, and that all is well once the tasks have ended.
@@ -46,7 +47,7 @@ fn running_out_of_address_space_fails_only_that_task() {
     let one_arena = |child: &mut std::process::Command| _ = child.env("MALLOC_ARENA_MAX", "1");
     let test = || {
         support::on(Runtime::builder().procs(1).private_lanes(0).shared_lanes(1), || {
-            set_limit(libc::RLIMIT_AS, status("VmSize") + (400 << 20));
+            let _limit = Limit::address_space(400 << 20);
             exhaust(2000, "RLIMIT_AS");
         });
     };

@@ -13,7 +13,8 @@ use greenlane::task::{self, Builder};
 use greenlane::{Runtime, chan};
 use greenlane_stack::hibernation::{available, frozen};
 
-use crate::kinds::{CROWD, Crowd, at_a_page_start, memory};
+use crate::kinds::memory;
+use crate::support::crowd::{CROWD, Crowd, at_a_page_start};
 use crate::support::{self, wait_until};
 
 /// Whether the page that holds `address` is in memory.

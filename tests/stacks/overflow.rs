@@ -7,7 +7,9 @@ use std::{env, thread};
 use greenlane::{Runtime, stack};
 use greenlane_stack::hibernation::{available, frozen};
 
-use crate::kinds::{CROWD, Crowd, Kind, at_a_page_start, refuse_guard_markers, set_limit};
+use crate::kinds::Kind;
+use crate::support::crowd::{CROWD, Crowd, at_a_page_start};
+use crate::support::system::{Limit, refuse_guard_markers};
 use crate::support::{self, isolated_with};
 
 fn recurse_for_ever() {
@@ -36,7 +38,7 @@ fn leap() {
 fn crashes<C>(cases: &[C], crash: impl Fn(&C), check: impl Fn(&C, Option<i32>, &str)) {
     for (index, case) in cases.iter().enumerate() {
         let chosen = || {
-            set_limit(libc::RLIMIT_CORE, 0);
+            let _no_core = Limit::lower(libc::RLIMIT_CORE, 0);
             crash(&cases[env::var("CASE").unwrap().parse::<usize>().unwrap()]);
         };
         let Some(output) = isolated_with(|child| _ = child.env("CASE", index.to_string()), chosen)

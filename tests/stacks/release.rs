@@ -5,7 +5,9 @@ use std::hint::black_box;
 use greenlane::task::Builder;
 use greenlane::{Runtime, stack};
 
-use crate::kinds::{Crowd, copying, memory, refuse_guard_markers};
+use crate::kinds::{copying, memory};
+use crate::support::crowd::Crowd;
+use crate::support::system::refuse_guard_markers;
 use crate::support::{self, wait_until};
 
 /// Runs a burst of tasks, a few of which stay, and waits for nearly all that it took to come back.

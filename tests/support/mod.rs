@@ -1,6 +1,9 @@
 //! What the integration tests share: deadlines, a spread of runtimes, and child processes.
 #![allow(dead_code, reason = "each test binary uses its own part")]
 
+pub(crate) mod crowd;
+pub(crate) mod system;
+
 use std::process::{Command, Output};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
@@ -14,6 +17,15 @@ pub(crate) const DEADLINE: Duration = Duration::from_secs(90);
 
 /// Names the test that a child process is to run in earnest.
 const CHILD: &str = "GREENLANE_TEST_CHILD";
+
+/// Calls its closure when dropped.
+pub(crate) struct OnDrop<F: FnMut()>(pub(crate) F);
+
+impl<F: FnMut()> Drop for OnDrop<F> {
+    fn drop(&mut self) {
+        self.0();
+    }
+}
 
 fn test_name() -> String {
     thread::current().name().unwrap_or("a test").to_owned()

@@ -9,9 +9,9 @@ use greenlane::{
     Continuation, ScopedValue, blocking, chan, scope, sleep, spawn, task, task_local, yield_now,
 };
 
-use crate::{Defer, copying, everywhere, fail, panic_of, support};
+use crate::{OnDrop, copying, everywhere, fail, panic_of, support};
 
-type Cleanup = RefCell<Option<Defer<Box<dyn FnMut() + Send>>>>;
+type Cleanup = RefCell<Option<OnDrop<Box<dyn FnMut() + Send>>>>;
 
 task_local! {
     static NUMBER: Cell<usize> = const { Cell::new(0) };
@@ -24,7 +24,7 @@ static NAME: ScopedValue<String> = ScopedValue::new();
 static OTHER: ScopedValue<String> = ScopedValue::new();
 
 fn on_exit(key: &'static greenlane::LocalKey<Cleanup>, f: impl FnMut() + Send + 'static) {
-    key.set(Some(Defer(Box::new(f))));
+    key.set(Some(OnDrop(Box::new(f))));
 }
 
 #[test]
@@ -101,7 +101,7 @@ fn a_value_first_made_by_an_unjoined_result_is_dropped_in_its_task() {
         scope(|s| {
             let child = s.spawn(|| {
                 may_go.recv().unwrap_err();
-                Defer(|| {
+                OnDrop(|| {
                     let log = log.clone();
                     on_exit(&LATE, move || log.send(task::current()).unwrap());
                 })
@@ -192,4 +192,15 @@ fn continuations_may_leave_their_bindings_in_any_order() {
         spawn(move || mem::forget(suspended_in("leaked"))).join().unwrap();
         assert!(!spawn(|| NAME.is_bound()).join().unwrap());
     });
+}
+
+#[test]
+fn a_destructor_on_a_plain_thread_may_use_a_new_key() {
+    let (log, entries) = chan::unbounded();
+    let set_late = move || {
+        let log = log.clone();
+        on_exit(&LATE, move || log.send("late").unwrap());
+    };
+    support::within_deadline(|| thread::spawn(|| on_exit(&FIRST, set_late)).join().unwrap());
+    assert!(entries.try_iter().eq(["late"]));
 }

@@ -16,6 +16,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
 use greenlane::task::{self, JoinError};
+use support::OnDrop;
 
 /// Runs `test` on a plain thread, and as a task on each kind of runtime.
 fn everywhere(test: impl Fn() + Sync) {
@@ -38,15 +39,6 @@ fn fail(message: &'static str) -> ! {
 fn copying() -> task::Builder {
     // SAFETY: no task of these tests that is built with this lends a local.
     unsafe { task::Builder::new().copying_stack() }
-}
-
-/// Calls its closure when dropped.
-struct Defer<F: FnMut()>(F);
-
-impl<F: FnMut()> Drop for Defer<F> {
-    fn drop(&mut self) {
-        self.0();
-    }
 }
 
 #[derive(Debug, Default)]
@@ -79,7 +71,7 @@ impl Gauge {
     fn measure<T>(&self, f: impl FnOnce() -> T) -> T {
         self.calls.add();
         self.peak.fetch_max(self.inside.fetch_add(1, SeqCst) + 1, SeqCst);
-        let _leave = Defer(|| _ = self.inside.fetch_sub(1, SeqCst));
+        let _leave = OnDrop(|| _ = self.inside.fetch_sub(1, SeqCst));
         f()
     }
 

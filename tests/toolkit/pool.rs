@@ -10,7 +10,7 @@ use greenlane::sync::{Barrier, Mutex};
 use greenlane::{Runtime, ScopedValue, chan, scope, task, yield_now};
 
 use crate::support::{self, wait_until};
-use crate::{Counter, Defer, Gauge, everywhere, fail, panic_of};
+use crate::{Counter, Gauge, OnDrop, everywhere, fail, panic_of};
 
 type Job = Box<dyn FnOnce() + Send>;
 
@@ -174,7 +174,7 @@ fn each_job_runs_once_or_comes_back_amid_resizes_panics_and_a_close() {
         let (log, witness) = (seen.clone(), Arc::downgrade(&handlers));
         let pool = Pool::new(3, move || {
             let (log, witness) = (log.clone(), witness.upgrade());
-            let state = Defer(move || _ = (yield_now(), &witness));
+            let state = OnDrop(move || _ = (yield_now(), &witness));
             move |job: usize| {
                 let _ = (&state, log.lock().push(job));
                 if job.is_multiple_of(17) { fail("job") } else { job }
@@ -255,5 +255,21 @@ fn a_pool_beyond_max_tasks_is_an_error_that_names_it() {
     support::on(Runtime::builder().max_tasks(3), || {
         let error = Pool::new(3, || |()| ()).unwrap_err();
         assert!(error.to_string().contains("max_tasks"), "{error}");
+    });
+}
+
+#[test]
+fn a_scope_that_a_handler_leaves_open_does_not_close_the_pool() {
+    everywhere(|| {
+        let pool = Pool::new(1, || {
+            let mut kept = greenlane::Continuation::<(), (), _>::new(|suspender, ()| {
+                cancel::with_timeout(Duration::ZERO, || suspender.suspend(()))
+            });
+            move |opens: bool| _ = opens.then(|| kept.resume(()))
+        });
+        let pool = pool.unwrap();
+        assert!(matches!(pool.process(true), Err(ProcessError::Interrupted(_))));
+        greenlane::sleep(Duration::from_millis(2));
+        pool.process(false).unwrap();
     });
 }

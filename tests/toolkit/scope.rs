@@ -5,7 +5,7 @@ use std::{mem, thread};
 
 use greenlane::{Continuation, Runtime, blocking, cancel, chan, scope, sleep, task, yield_now};
 
-use crate::{Counter, Defer, copying, everywhere, fail, panic_of, support};
+use crate::{Counter, OnDrop, copying, everywhere, fail, panic_of, support};
 
 const PAUSE: Duration = Duration::from_millis(2);
 
@@ -67,7 +67,7 @@ fn no_child_is_alive_afterwards_whatever_became_of_its_handle() {
 fn an_unjoined_result_is_dropped_before_the_scope_returns() {
     everywhere(|| {
         let dropped = Counter::new();
-        let child = || Defer(|| _ = (sleep(PAUSE), dropped.add()));
+        let child = || OnDrop(|| _ = (sleep(PAUSE), dropped.add()));
         scope(|s| {
             s.spawn(child);
             let held = s.spawn(child);
@@ -123,19 +123,14 @@ fn a_child_that_cannot_start_fails_like_one_that_panics() {
     const GIBIBYTE: usize = 1 << 30;
     let stderr = support::alone(|| {
         support::on(Runtime::builder().procs(1), || {
-            let statm = std::fs::read_to_string("/proc/self/statm").unwrap();
-            let pages: usize = statm.split(' ').next().unwrap().parse().unwrap();
-            let bytes = (pages * 4096 + GIBIBYTE / 2) as u64;
-            let limit = libc::rlimit { rlim_cur: bytes, rlim_max: bytes };
-            // SAFETY: `limit` is a valid argument.
-            assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_AS, &limit) }, 0);
+            let _limit = support::system::Limit::address_space(GIBIBYTE / 2);
             let huge = || task::Builder::new().stack_size(GIBIBYTE);
 
             let error = scope(|s| huge().spawn_scoped(s, || ()).unwrap().join().unwrap_err());
             assert!(!error.is_panic());
 
             let dropped = Counter::new();
-            let captured = Defer(|| _ = dropped.add());
+            let captured = OnDrop(|| _ = dropped.add());
             let message = panic_of(|| scope(|s| drop(huge().spawn_scoped(s, || drop(captured)))));
             assert!(message.contains("could not start"), "{message}");
             assert_eq!(dropped.get(), 1);

@@ -21,6 +21,13 @@ impl Limit {
         Self(resource, old)
     }
 
+    /// Leaves the process `spare` bytes of address space to map.
+    pub(crate) fn address_space(spare: usize) -> Self {
+        let pages = std::fs::read_to_string("/proc/self/statm").unwrap();
+        let mapped = pages.split(' ').next().unwrap().parse::<usize>().unwrap() << 12;
+        Self::lower(libc::RLIMIT_AS, mapped + spare)
+    }
+
     /// Lets no thread start. That limit does not bind root, so root becomes `nobody` for good.
     pub(crate) fn no_threads() -> Self {
         // SAFETY: neither call takes a pointer.
@@ -58,6 +65,13 @@ pub(crate) fn refuse(call: c_long, argument: Option<(u32, u32)>, error: c_int) {
             && libc::syscall(libc::SYS_seccomp, mode, every_thread, &filter) == 0
     };
     assert!(installed, "no seccomp filter: {}", io::Error::last_os_error());
+}
+
+/// Makes every thread see a kernel that has no guard markers.
+pub(crate) fn refuse_guard_markers() {
+    const MADV_GUARD_INSTALL: u32 = 102;
+    refuse(libc::SYS_madvise, Some((2, MADV_GUARD_INSTALL)), libc::EINVAL);
+    refuse(libc::SYS_process_madvise, Some((3, MADV_GUARD_INSTALL)), libc::EINVAL);
 }
 
 /// The names in a folder of `/proc/self` whose entries are numbers.
