@@ -63,11 +63,21 @@ impl<T> Channel<T> {
         change_and_unlock(self.state.lock(), change)
     }
 
-    #[inline]
-    pub(super) fn send(&self, message: T, deadline: Option<Instant>) -> Result<(), SendFailure<T>> {
+    /// The caller's own error is made here, because converting a result would copy a large message.
+    #[inline(always)]
+    pub(super) fn send<E>(
+        &self,
+        message: T,
+        deadline: Option<Instant>,
+        error: impl FnOnce(SendFailure<T>) -> E,
+    ) -> Result<(), E> {
         cooperate();
         let mut state = self.state.lock();
-        state.put_quietly(message).or_else(|message| self.send_or_wait(state, message, deadline))
+        match state.for_quiet_put() {
+            Some(buffer) => buffer.push_back(message),
+            None => self.send_or_wait(state, message, deadline).map_err(error)?,
+        }
+        Ok(())
     }
 
     #[inline(never)]
@@ -137,16 +147,23 @@ impl<T> Channel<T> {
         }
     }
 
+    /// As with `send`, the caller's own error is made here.
     #[inline(always)]
-    pub(super) fn recv(&self, deadline: Option<Instant>) -> Result<T, Failure> {
+    pub(super) fn recv<E>(
+        &self,
+        deadline: Option<Instant>,
+        error: impl FnOnce(Failure) -> E,
+    ) -> Result<T, E> {
         cooperate();
         loop {
             let mut state = self.state.lock();
-            if let Some(message) = state.take_quietly() {
-                return Ok(message);
+            if let Some(buffer) = state.for_quiet_take() {
+                return Ok(buffer.pop_front().expect("the buffer is not empty"));
             }
-            if let Some(message) = self.take_or_wait(state, deadline)? {
-                return Ok(message);
+            match self.take_or_wait(state, deadline) {
+                Ok(Some(message)) => return Ok(message),
+                Ok(None) => {}
+                Err(failure) => return Err(error(failure)),
             }
         }
     }

@@ -48,7 +48,7 @@ impl<T> Receiver<T> {
     /// Fails if there is no message, and every sender is gone or the caller is cancelled.
     #[inline(always)]
     pub fn recv(&self) -> Result<T, RecvError> {
-        self.recv_checked(None).map_err(RecvError::from_failure)
+        self.recv_or(None, RecvError::from_failure)
     }
 
     /// Takes a message if there is one.
@@ -77,7 +77,7 @@ impl<T> Receiver<T> {
     }
 
     fn recv_timed(&self, deadline: Option<Instant>) -> Result<T, RecvTimeoutError> {
-        self.recv_checked(deadline).map_err(|failure| match failure {
+        self.recv_or(deadline, |failure| match failure {
             Failure::Timeout => RecvTimeoutError::Timeout,
             Failure::Disconnected | Failure::Cancelled(_) => RecvTimeoutError::Disconnected,
         })
@@ -86,9 +86,18 @@ impl<T> Receiver<T> {
     /// As [`recv`](Self::recv), with an optional deadline and an error that names the exact cause.
     #[inline(always)]
     pub fn recv_checked(&self, deadline: Option<Instant>) -> Result<T, Failure> {
+        self.recv_or(deadline, |failure| failure)
+    }
+
+    #[inline(always)]
+    fn recv_or<E>(
+        &self,
+        deadline: Option<Instant>,
+        error: impl FnOnce(Failure) -> E,
+    ) -> Result<T, E> {
         match &self.flavor {
-            Flavor::Channel(channel) => channel.recv(deadline),
-            Flavor::Source(_) | Flavor::Never => self.recv_by_select(deadline),
+            Flavor::Channel(channel) => channel.recv(deadline, error),
+            Flavor::Source(_) | Flavor::Never => self.recv_by_select(deadline).map_err(error),
         }
     }
 

@@ -30,7 +30,7 @@ impl<T> Sender<T> {
     /// Hands the message back if every receiver is gone, or the caller would wait and is cancelled.
     #[inline]
     pub fn send(&self, message: T) -> Result<(), SendError<T>> {
-        self.send_checked(message, None).map_err(|failure| SendError(failure.message))
+        self.channel.send(message, None, |failure| SendError(failure.message))
     }
 
     /// Sends `message` if that needs no waiting.
@@ -50,7 +50,7 @@ impl<T> Sender<T> {
     }
 
     fn send_timed(&self, message: T, deadline: Option<Instant>) -> Result<(), SendTimeoutError<T>> {
-        self.send_checked(message, deadline).map_err(|SendFailure { message, cause }| match cause {
+        self.channel.send(message, deadline, |SendFailure { message, cause }| match cause {
             Failure::Timeout => SendTimeoutError::Timeout(message),
             Failure::Disconnected | Failure::Cancelled(_) => {
                 SendTimeoutError::Disconnected(message)
@@ -65,7 +65,7 @@ impl<T> Sender<T> {
         message: T,
         deadline: Option<Instant>,
     ) -> Result<(), SendFailure<T>> {
-        self.channel.send(message, deadline)
+        self.channel.send(message, deadline, |failure| failure)
     }
 
     /// Sends `message` from async code, on any executor.

@@ -108,24 +108,20 @@ impl<T> State<T> {
         self.disconnected || !self.buffer.is_empty() || self.senders.has_queue_besides(waiter)
     }
 
-    /// As [`put`](Self::put), only if that wakes nobody and allocates nothing.
+    /// The buffer, if adding to it is all that a send needs to do: it wakes nobody and allocates nothing.
     #[inline(always)]
-    pub(super) fn put_quietly(&mut self, message: T) -> Result<(), T> {
+    pub(super) fn for_quiet_put(&mut self) -> Option<&mut VecDeque<T>> {
         let fits = self.has_room() && self.buffer.len() != self.buffer.capacity();
-        if !fits || self.disconnected || self.receivers.has_queue() || self.observers.is_some() {
-            return Err(message);
-        }
-        self.buffer.push_back(message);
-        Ok(())
+        let is_heeded = self.disconnected || self.receivers.has_queue() || self.observers.is_some();
+        (fits && !is_heeded).then_some(&mut self.buffer)
     }
 
-    /// As [`take`](Self::take), only if that wakes nobody and frees nothing.
+    /// The buffer, if taking from it is all that a receive needs to do.
     #[inline(always)]
-    pub(super) fn take_quietly(&mut self) -> Option<T> {
-        if self.senders.has_queue() || self.observers.is_some() || self.is_oversized_for(1) {
-            return None;
-        }
-        self.buffer.pop_front()
+    pub(super) fn for_quiet_take(&mut self) -> Option<&mut VecDeque<T>> {
+        let is_heeded = self.senders.has_queue() || self.observers.is_some();
+        let is_quiet = !self.buffer.is_empty() && !is_heeded && !self.is_oversized_for(1);
+        is_quiet.then_some(&mut self.buffer)
     }
 
     /// Whether a burst has grown the buffer, and no more than `messages` are left of it.
