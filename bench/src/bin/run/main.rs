@@ -101,7 +101,8 @@ fn plan(options: &Options) -> Vec<(&'static Row, Vec<Entrant>)> {
         .collect()
 }
 
-/// Runs every entrant once a round, so that a drift in the machine's speed touches them alike.
+/// Runs every entrant once a round, so that a drift in the machine's speed touches them alike. The order
+/// is shuffled, because a virtual machine supplies memory faster just after a program has freed some.
 fn run_row(
     row: &Row,
     entrants: &[Entrant],
@@ -117,8 +118,11 @@ fn run_row(
         runs: Vec::new(),
     };
     let mut cells: Vec<_> = entrants.iter().map(cell).collect();
+    let mut order: Vec<_> = entrants.iter().zip(&mut cells).collect();
+    let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..options.rounds {
-        for (entrant, cell) in entrants.iter().zip(&mut cells) {
+        random.shuffle(&mut order);
+        for (entrant, cell) in &mut order {
             let (n, workload) = (size.min(entrant.largest_n), entrant.workload.unwrap_or(row.name));
             let command_line = entrant.program.command_line(output, workload, procs, n);
             let run = run_once(row.load, entrant.program, &command_line, n, output);
