@@ -63,7 +63,10 @@ fn overflow_by<const FRAME: usize>() {
     descend::<FRAME>();
 }
 
-const KINDS: [fn(fn()); 4] = [
+/// Calls a function on one kind of stack.
+type Kind = fn(fn());
+
+const KINDS: [Kind; 4] = [
     |f| task::Builder::new().stack_size(SIZE.bytes()).spawn(f).unwrap().join().unwrap(),
     // SAFETY: the task lends no local.
     |f| unsafe { task::Builder::new().copying_stack() }.spawn(f).unwrap().join().unwrap(),

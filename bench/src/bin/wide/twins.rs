@@ -55,7 +55,7 @@ pub mod futures {
     macro_rules! each {
         ($job:expr, $body:expr) => {{
             for _ in 0..$job.repeats {
-                let _ = black_box($body);
+                let _result = black_box($body);
             }
             $job.repeats
         }};
