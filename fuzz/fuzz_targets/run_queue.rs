@@ -70,7 +70,7 @@ libfuzzer_sys::fuzz_target!(|operations: Vec<(bool, Operation)>| {
                     // SAFETY: an item owns nothing, and `settle` follows at once.
                     let front = unsafe { queue.rotate(item.into_raw()) };
                     queue.settle();
-                    assert_eq!(front, model.pop_front_if(|_| room > 0));
+                    assert_eq!(front, model.pop_front_if(|_| room > 0 && next.is_none()));
                     model.extend(front.and(Some(item)));
                 }
             }
