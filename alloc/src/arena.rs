@@ -209,6 +209,8 @@ pub(crate) fn sweep_one(age: Age, cutoff: Instant) -> bool {
     let stale = if region.free.get() == USABLE || stale == 0 { 0 } else { stale | clean };
     arena.take(region, stale);
     if stale != 0 {
+        // They are taken only to be given back, which is no use of them.
+        arena.usage.used -= bytes_in(stale);
         drop(arena);
         // Otherwise khugepaged would fill the holes in again.
         os::advise_huge_pages(start, REGION, false);
@@ -217,6 +219,7 @@ pub(crate) fn sweep_one(age: Age, cutoff: Instant) -> bool {
             unsafe { os::discard(region.address_of(first), count * SLICE) };
         }
         arena = lock();
+        arena.usage.used += bytes_in(stale);
     }
     arena.put(region, stale, 0);
     true
