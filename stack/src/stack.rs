@@ -77,6 +77,12 @@ impl Stack {
         pointer(self.top.get())
     }
 
+    /// The lowest address that frames can reach.
+    #[inline]
+    pub fn bottom(&self) -> usize {
+        self.slot().bottom()
+    }
+
     /// The size that the stack was made with.
     #[inline]
     pub fn size(&self) -> StackSize {
@@ -101,7 +107,7 @@ impl Stack {
     /// As for [`frames_end`](Self::frames_end), for as long as the iterator is used.
     #[inline]
     pub unsafe fn chain(&self, saved: StackPointer) -> impl Iterator<Item = Range<usize>> {
-        let own = self.slot().bottom()..self.top.get();
+        let own = self.bottom()..self.top.get();
         let mut next = Some(saved.addr());
         std::iter::from_fn(move || {
             let end = next.take()?;

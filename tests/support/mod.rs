@@ -13,7 +13,8 @@ use greenlane::Runtime;
 use greenlane::runtime::Builder;
 
 /// Far more than any test needs, even on a loaded machine.
-pub(crate) const DEADLINE: Duration = Duration::from_secs(90);
+pub(crate) const DEADLINE: Duration =
+    Duration::from_secs(if cfg!(greenlane_checker) { 600 } else { 90 });
 
 /// Names the test that a child process is to run in earnest.
 const CHILD: &str = "GREENLANE_TEST_CHILD";

@@ -64,7 +64,9 @@ pub(super) unsafe fn unwind_suspended(
         is_valid.then(|| unsafe { word.read_volatile() })
     };
     // SAFETY: the task is suspended at `saved`, having begun on this stack.
-    for frames in unsafe { stack.chain(task.context.saved.get()) } {
+    let chain = unsafe { stack.chain(task.context.saved.get()) };
+    // Behind a stack that other code made, the whole of this one counts as live, and has no known context.
+    for frames in chain.filter(|frames| frames.start != stack.bottom()) {
         unwinder.unwind_context(frames.start, |address| read(&frames, address), into);
     }
     // The innermost is whichever of the scheduler's switches the task happened to take.
