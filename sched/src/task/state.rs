@@ -8,6 +8,7 @@
 //! Every change is an `AcqRel` read-modify-write, so what a waker wrote before is visible to the
 //! task afterwards, and the task's saved context is visible to whoever resumes it.
 
+use std::cell::Cell;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::time::Duration;
 
@@ -27,6 +28,10 @@ const TOKEN_SHIFT: u32 = 8;
 
 /// A thread spins this often, about 2 µs, before a sleep that would take 30 µs or more to end.
 const SPINS: u32 = if cfg!(loom) { 0 } else { 64 };
+/// Two threads that answer each other go on sleeping once they have begun, since each gives up
+/// before the other is awake. So one sleep in this many spins this many times as long first.
+/// Yielding would serve too, but costs a whole time slice on a busy machine.
+const PATIENCE: u32 = 32;
 
 #[derive(Default)]
 pub(crate) struct ParkState(Futex);
@@ -143,17 +148,31 @@ impl ParkState {
 
     /// Parks by blocking the kernel thread.
     pub(crate) fn sleep(&self, timeout: Option<Duration>) {
-        for _ in 0..SPINS {
-            if self.take_notification() {
-                return;
-            }
-            std::hint::spin_loop();
+        if self.spin(SPINS) || (is_turn_for_patience() && self.spin(SPINS * PATIENCE)) {
+            return;
         }
         if let Some(word) = self.rest(SLEEPING) {
             self.0.wait(word, timeout);
             self.0.word.fetch_and(!(SLEEPING | NOTIFIED), AcqRel);
         }
     }
+
+    /// Whether it took a notification within `spins` pauses.
+    fn spin(&self, spins: u32) -> bool {
+        for _ in 0..spins {
+            if self.take_notification() {
+                return true;
+            }
+            std::hint::spin_loop();
+        }
+        false
+    }
+}
+
+fn is_turn_for_patience() -> bool {
+    thread_local!(static SLEEPS: Cell<u32> = const { Cell::new(0) });
+    SLEEPS.set((SLEEPS.get() + 1) % PATIENCE);
+    SLEEPS.get() == 0
 }
 
 #[cfg(all(test, loom))]
